@@ -1,4 +1,12 @@
 // Package door joins the protocols of the agent's socket to its rules and buckets.
+//
+// A door parses a request, and has a [Checker] match, decide and count it:
+//
+//	checker := door.NewChecker(currentRules, buckets, observer)
+//	var check door.Check
+//	if err := checker.Prepare(&check, attributes, cost); err == nil {
+//		checker.Decide(&check, door.HTTP, received) // check.Answer is what the client is told
+//	}
 package door
 
 import "github.com/quotasync/quotasync/bucket"

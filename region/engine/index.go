@@ -2,35 +2,6 @@ package engine
 
 import "hash/maphash"
 
-// A ring holds items in an order that a replay repeats, and visits them in turn.
-type ring[T any] struct {
-	all []T
-	// hand moves down all. A removal fills its gap from the end, which the hand has passed.
-	hand int
-}
-
-func (r *ring[T]) add(item T) { r.all = append(r.all, item) }
-
-func (r *ring[T]) removeAt(i int) {
-	last := len(r.all) - 1
-	r.all[i], r.all[last] = r.all[last], *new(T)
-	r.all = r.all[:last]
-}
-
-// sweep visits up to limit items from the hand, and returns how many it removed.
-func (r *ring[T]) sweep(limit int, remove func(T) bool) (removed int) {
-	for range min(limit, len(r.all)) {
-		if r.hand--; r.hand < 0 || r.hand >= len(r.all) {
-			r.hand = len(r.all) - 1
-		}
-		if remove(r.all[r.hand]) {
-			r.removeAt(r.hand)
-			removed++
-		}
-	}
-	return removed
-}
-
 // An index holds rows, and finds them by key. It probes linearly, and takes about 20 bytes a key
 // where a map and a list take up to 66. The zero value is empty.
 type index struct {

@@ -3,8 +3,6 @@ package engine
 import (
 	"slices"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/sync/holder"
 	"github.com/quotasync/quotasync/sync/wire"
@@ -118,7 +116,7 @@ func (e *Engine) Restore(now bucket.Micros, entries []wire.JournalEntry) {
 // adopt makes an orphan of an earlier run's account. It stays out of the table, and open.
 func (e *Engine) adopt(m holder.Moment, saved *wire.JournalEntry, age bucket.Micros) {
 	key := saved.Snapshot.Key
-	s := e.shardOf(xxhash.Sum64String(key))
+	s := e.shardOfKey(key)
 	orphan := &entry{Holder: holder.Orphan(m, saved, age), row: newRow(raw(key), s)}
 	orphan.open = orphan
 	e.flusher.mu.Lock()

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/sync/holder"
 	"github.com/quotasync/quotasync/sync/wire"
@@ -52,7 +50,7 @@ func (e *Engine) HearNotices(now bucket.Micros, notices *wire.Notices) {
 	m := e.moment(now)
 	for i := range notices.Notices {
 		n := &notices.Notices[i]
-		s := e.shardOf(xxhash.Sum64String(n.Key))
+		s := e.shardOfKey(n.Key)
 		s.mu.Lock()
 		if r := s.rows.find(n.Key); r != nil {
 			s.visit(r, func(en *entry) {

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/quotasync/quotasync/bucket"
 )
 
@@ -11,7 +9,7 @@ const waryFor = 2 * bucket.Second
 
 // Reset drops what this agent has cached of a bucket that the ledger cleared at a time on its clock.
 func (e *Engine) Reset(now bucket.Micros, key string, at bucket.Micros) {
-	m, s := e.moment(now), e.shardOf(xxhash.Sum64String(key))
+	m, s := e.moment(now), e.shardOfKey(key)
 	s.mu.Lock()
 	defer s.unlock()
 	delete(s.notices.young, key)
@@ -26,6 +24,3 @@ func (e *Engine) Reset(now bucket.Micros, key string, at bucket.Micros) {
 		e.touch(m, s, en)
 	}
 }
-
-// Wall returns now in Unix time, by the ledger's clock once that is known.
-func (e *Engine) Wall(now bucket.Micros) bucket.Micros { return e.moment(now).Wall() }

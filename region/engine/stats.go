@@ -3,8 +3,6 @@ package engine
 import (
 	"sync/atomic"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/sync/wire"
 )
@@ -28,9 +26,7 @@ type Stats struct {
 	RoundTrip               bucket.Micros
 	// FlushLag is the age of the latest batch that was answered.
 	FlushLag bucket.Micros
-	// Weight is the region's share of a limit during an outage.
-	Weight  bucket.Share
-	Regions []wire.Region
+	Regions  []wire.Region
 
 	// Flushes counts batches, heartbeats included, and FlushErrors those not answered in time.
 	Flushes, FlushErrors int64
@@ -49,7 +45,7 @@ func (e *Engine) Stats(now bucket.Micros) Stats {
 	m, c, f := e.moment(now), &e.counters, &e.flusher
 	stats := Stats{
 		Keys: int(e.keys.Load()), Loans: int(e.loans.Load()), Debts: int(c.debts.Load()),
-		Attached: m.Attached, Heard: m.Heard, Outage: m.Outage(), Weight: m.Weight,
+		Attached: m.Attached, Heard: m.Heard, Outage: m.Outage(),
 		Flushes: c.flushes.Load(), FlushErrors: c.flushErrors.Load(),
 		Reports: c.reports.Load(), FailedReports: c.failedReports.Load(), Restores: c.restores.Load(),
 		Asks: c.asks.Load(), PassOvers: c.passOvers.Load(), Handovers: c.handovers.Load(),
@@ -79,7 +75,7 @@ type Standing struct {
 
 // Inspect returns a bucket's standing, if it is decided here. It counts as no demand.
 func (e *Engine) Inspect(now bucket.Micros, key []byte) (Standing, bool) {
-	s := e.shardOf(xxhash.Sum64(key))
+	s := e.shardOfKey(text(key))
 	s.mu.Lock()
 	defer s.unlock()
 	en := s.find(text(key))

@@ -45,6 +45,8 @@ func (e *Engine) makeShards(count int) {
 
 func (e *Engine) shardOf(hash uint64) *shard { return &e.shards[hash>>58&uint64(len(e.shards)-1)] }
 
+func (e *Engine) shardOfKey(key string) *shard { return e.shardOf(xxhash.Sum64String(key)) }
+
 // text and raw view a key without a copy, for a call that neither keeps nor changes it.
 func text(key []byte) string { return unsafe.String(unsafe.SliceData(key), len(key)) }
 func raw(key string) []byte  { return unsafe.Slice(unsafe.StringData(key), len(key)) }
@@ -75,7 +77,7 @@ func (e *Engine) newEntry(m holder.Moment, s *shard, key []byte, policy *bucket.
 // withEntry runs use on a bucket's entry under its shard's lock. It makes a
 // missing one, beyond the table's bound only if the caller insists.
 func (e *Engine) withEntry(m holder.Moment, key string, policy *bucket.Policy, insist bool, use func(*entry)) {
-	s := e.shardOf(xxhash.Sum64String(key))
+	s := e.shardOfKey(key)
 	s.mu.Lock()
 	defer s.unlock()
 	en := s.find(key)

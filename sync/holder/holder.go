@@ -183,7 +183,7 @@ const LocalTTL = 100 * bucket.Millisecond
 
 // A Reservation is tokens that are set apart for a local lease.
 type Reservation struct {
-	Tokens bucket.Tokens
+	tokens bucket.Tokens
 	// TTL never passes the end of a fixed window, or of a strict holder's own lease.
 	TTL    bucket.Micros
 	window bucket.Micros
@@ -192,7 +192,7 @@ type Reservation struct {
 // Reserve sets apart tokens that Check or Left allowed.
 func (h *Holder) Reserve(m Moment, tokens bucket.Tokens) Reservation {
 	h.held += tokens
-	r := Reservation{Tokens: tokens, TTL: LocalTTL}
+	r := Reservation{tokens: tokens, TTL: LocalTTL}
 	if h.policy.Algorithm == bucket.FixedWindow {
 		r.window = h.own.At
 		r.TTL = min(r.TTL, r.window-m.Wall())
@@ -205,8 +205,8 @@ func (h *Holder) Reserve(m Moment, tokens bucket.Tokens) Reservation {
 
 // Settle ends a reservation, of which used was spent.
 func (h *Holder) Settle(m Moment, r Reservation, used bucket.Tokens) {
-	h.held -= r.Tokens
-	used = min(used, r.Tokens)
+	h.held -= r.tokens
+	used = min(used, r.tokens)
 	if used > 0 && r.window != 0 && r.window < h.own.At { // it belongs to a window that is over
 		h.note(m)
 		h.totals.Used, h.before = h.totals.Used+used, h.before+used
