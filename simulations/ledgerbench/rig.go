@@ -60,9 +60,9 @@ func (r *rig) warm(d driver, keys int) driver {
 func (r *rig) time(c *Case, d driver, span time.Duration) {
 	redisBefore, workerBefore, began := cpu(r.redis.Process), cpu(r.worker), time.Now()
 	keys := float64(d(func(begun int) bool { return begun == 0 || time.Since(began) < span }))
-	c.KeysPerSecond.add(keys / time.Since(began).Seconds())
-	c.RedisMicros.add(float64((cpu(r.redis.Process) - redisBefore).Microseconds()) / keys)
-	c.WorkerMicros.add(float64((cpu(r.worker) - workerBefore).Microseconds()) / keys)
+	c.KeysPerSecond = append(c.KeysPerSecond, keys/time.Since(began).Seconds())
+	c.RedisMicros = append(c.RedisMicros, float64((cpu(r.redis.Process)-redisBefore).Microseconds())/keys)
+	c.WorkerMicros = append(c.WorkerMicros, float64((cpu(r.worker)-workerBefore).Microseconds())/keys)
 }
 
 func cpu(p *testbed.Process) time.Duration { return load.ProcessCPU(p.PID()) }
