@@ -124,7 +124,9 @@ type Request struct {
 
 // Reset empties the request and keeps its memory.
 func (r *Request) Reset() {
-	*r = Request{Claims: r.Claims[:0], Tallies: r.Tallies[:0], Keys: r.Keys[:0]}
+	// Field by field, since a literal is built aside and then copied, which stalls the processor.
+	r.Claims, r.Tallies, r.Keys = r.Claims[:0], r.Tallies[:0], r.Keys[:0]
+	r.Force, r.Want, r.Denied, r.Allowed, r.Lease = false, 0, 0, false, Lease{}
 }
 
 // A Lease lets its taker admit Units requests by itself, for TTL from the time

@@ -39,10 +39,9 @@ func refusal(rule string, reason bucket.Reason) Answer {
 	return Answer{Limit: -1, Remaining: -1, RetryAfter: bucket.Never, Rule: rule, Reason: reason}
 }
 
-// fold reports the denying claim with the longest wait, else the claim with
-// least remaining. Of equals it takes the first.
-func fold(r *bucket.Request) Answer {
-	var chosen *bucket.Claim
+// decisive returns the denying claim with the longest wait, else the claim with
+// least remaining. Of equals it takes the first. It is nil if no claim had a say.
+func decisive(r *bucket.Request) (chosen *bucket.Claim) {
 	spare := hasSpareAlternative(r)
 	for i := range r.Claims {
 		claim := &r.Claims[i]
@@ -58,24 +57,24 @@ func fold(r *bucket.Request) Answer {
 			}
 		}
 	}
+	return chosen
+}
+
+// fold makes a the answer to a decided request.
+func (a *Answer) fold(r *bucket.Request) {
+	claim := decisive(r)
 	switch {
-	case chosen == nil && r.Allowed:
-		return Answer{Allowed: true, Limit: -1, Remaining: -1}
-	case chosen == nil:
+	case claim == nil && r.Allowed:
+		*a = Answer{Allowed: true, Limit: -1, Remaining: -1}
+		return
+	case claim == nil:
 		panic("door: a request was denied, but none of its claims says why")
 	}
-	answer := Answer{
-		Allowed:   r.Allowed,
-		Limit:     chosen.Policy.Burst,
-		Remaining: max(0, chosen.Outcome.Remaining),
-		Reset:     max(0, chosen.Outcome.Reset),
-		Rule:      chosen.Policy.Rule,
-		policy:    chosen.Policy,
+	a.policy, a.Rule, a.Limit = claim.Policy, claim.Policy.Rule, claim.Policy.Burst
+	a.Remaining, a.Reset = max(0, claim.Outcome.Remaining), max(0, claim.Outcome.Reset)
+	if a.Allowed, a.Reason, a.RetryAfter = r.Allowed, bucket.ReasonNone, 0; !r.Allowed {
+		a.Reason, a.RetryAfter = claim.Outcome.Reason, claim.Outcome.RetryAfter
 	}
-	if !r.Allowed {
-		answer.Reason, answer.RetryAfter = chosen.Outcome.Reason, chosen.Outcome.RetryAfter
-	}
-	return answer
 }
 
 func wait(claim *bucket.Claim) bucket.Micros {

@@ -205,7 +205,7 @@ func (k *Checker) Finish(c *Check, b *Batch) {
 	if b.checks++; c.refused {
 		b.count(k.observer, c.Answer.Rule, Denied, c.Answer.Reason)
 	} else {
-		c.Answer = fold(&c.Request)
+		c.Answer.fold(&c.Request)
 		b.countClaims(k.observer, &c.Request)
 	}
 	for _, witness := range k.witnesses {

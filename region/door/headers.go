@@ -2,7 +2,6 @@ package door
 
 import (
 	"net/http"
-	"strconv"
 
 	"github.com/quotasync/quotasync/bucket"
 )
@@ -49,15 +48,15 @@ func (a *Answer) Has(h Header) bool {
 func (a *Answer) AppendHeader(dst []byte, h Header, now bucket.Micros) []byte {
 	switch h {
 	case HeaderRetryAfter:
-		return strconv.AppendInt(dst, a.retrySeconds(), 10)
+		return AppendInt(dst, a.retrySeconds())
 	case HeaderReason:
 		return append(dst, a.Reason.String()...)
 	case HeaderLimit:
-		return strconv.AppendInt(dst, int64(a.Limit), 10)
+		return AppendInt(dst, int64(a.Limit))
 	case HeaderRemaining:
-		return strconv.AppendInt(dst, int64(a.Remaining), 10)
+		return AppendInt(dst, int64(a.Remaining))
 	case HeaderReset:
-		return strconv.AppendInt(dst, a.resetUnix(now), 10)
+		return AppendInt(dst, a.resetUnix(now))
 	case HeaderRateLimit:
 		// A window longer than Retry-After would contradict it.
 		window := a.Reset.Seconds()
@@ -102,7 +101,7 @@ func (a *Answer) resetUnix(now bucket.Micros) int64 {
 }
 
 func appendParameter(dst []byte, name byte, value int64) []byte {
-	return strconv.AppendInt(append(dst, ';', name, '='), value, 10)
+	return AppendInt(append(dst, ';', name, '='), value)
 }
 
 // appendName appends a structured field's string, which holds only printable

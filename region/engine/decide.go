@@ -61,7 +61,8 @@ func (e *Engine) Decide(now bucket.Micros, r *bucket.Request, done func()) bool 
 		o := order{least: 1, firm: 1, most: r.Want, lease: true, demand: 1 + min(max(r.Denied, 0), int64(bucket.MaxTokens))}
 		return e.decideSlowly(now, r, o, done)
 	}
-	a := attempt{m: e.moment(now), request: r, order: order{least: 1, demand: 1}}
+	var a attempt
+	a.m, a.request, a.order.least, a.order.demand = e.moment(now), r, 1, 1
 	return e.try(&a) || e.decideSlowly(now, r, a.order, done)
 }
 

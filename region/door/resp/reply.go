@@ -1,8 +1,6 @@
 package resp
 
 import (
-	"strconv"
-
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/region/door"
 )
@@ -61,7 +59,7 @@ func appendFlag(dst []byte, set bool) []byte {
 func appendInteger(dst []byte, n int64) []byte { return appendNumbered(dst, ':', n) }
 
 func appendNumbered(dst []byte, kind byte, n int64) []byte {
-	return append(strconv.AppendInt(append(dst, kind), n, 10), '\r', '\n')
+	return append(door.AppendInt(append(dst, kind), n), '\r', '\n')
 }
 
 func appendBulk[Text string | []byte](dst []byte, text Text) []byte {

@@ -47,9 +47,11 @@ func (s *session) Handle(input []byte) int {
 			s.reject("ERR " + err.Error())
 		}
 	}
-	// What points into the input would keep an outgrown buffer alive.
-	clear(args)
-	clear(s.attributes)
+	if length == 0 || length == len(input) {
+		// What points into the input would keep an outgrown buffer alive.
+		clear(args[:cap(args)])
+		clear(s.attributes[:cap(s.attributes)])
+	}
 	s.args, s.attributes = args, s.attributes[:0]
 	return length
 }
@@ -74,6 +76,9 @@ func (s *session) run(name []byte, args [][]byte) error {
 func is(word []byte, name string) bool {
 	if len(word) != len(name) {
 		return false
+	}
+	if string(word) == name {
+		return true
 	}
 	for i, b := range word {
 		if b != name[i] && (b < 'a' || b > 'z' || b-'a'+'A' != name[i]) {
@@ -126,7 +131,8 @@ func (s *session) readCharge(amountName string, args [][]byte) (bucket.Tokens, e
 		return 0, fmt.Errorf("wrong number of arguments: attribute %.64q has no value", pairs[len(pairs)-1])
 	}
 	for i := 0; i < len(pairs); i += 2 {
-		s.attributes = append(s.attributes, rules.Attribute{Name: pairs[i], Value: pairs[i+1]})
+		s.attributes = append(s.attributes, rules.Attribute{})
+		s.attributes[i/2].Name, s.attributes[i/2].Value = pairs[i], pairs[i+1]
 	}
 	return bucket.Tokens(amount), nil
 }
