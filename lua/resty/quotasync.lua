@@ -104,7 +104,8 @@ quotasync.attributes = request.attributes
 ---@return string? problem Why it cannot.
 function quotasync.check(options)
   options = options or {}
-  return decide(client_for(options), options, -request.MAX_COST)
+  local answer, problem = decide(client_for(options), options, -request.MAX_COST)
+  return reply.copy(answer), problem
 end
 
 ---Sets the rate-limit headers, and ends the request with a JSON body if it is denied.
@@ -120,7 +121,7 @@ function quotasync.limit(options)
   if not answer.allowed then
     reply.deny(answer)
   end
-  return answer
+  return reply.copy(answer)
 end
 
 ---@param agent quotasync.Agent

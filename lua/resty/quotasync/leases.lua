@@ -1,5 +1,6 @@
 -- Finds a worker's busy keys, decides them from leases, and settles those from a timer.
 local Chore = require "resty.quotasync.chore"
+local reply = require "resty.quotasync.reply"
 local now_ms = require("resty.core.time").monotonic_msec
 
 -- A key is busy from BUSY_COUNT requests in one window until a window with fewer has passed.
@@ -95,17 +96,6 @@ local function retire(busy, now)
   return lease
 end
 
----Each request gets its own, which its caller may keep or change.
----@param answer quotasync.Answer
----@return quotasync.Answer
-local function copy(answer)
-  return {
-    allowed = answer.allowed, limit = answer.limit, remaining = answer.remaining,
-    retry_after_ms = answer.retry_after_ms, reset_ms = answer.reset_ms, rule = answer.rule, reason = answer.reason,
-    reset_unix = answer.reset_unix, quota = answer.quota, window_s = answer.window_s,
-  }
-end
-
 ---@param busy quotasync.BusyKey
 ---@param requests integer
 local function count_down(busy, requests)
@@ -130,9 +120,9 @@ function Leases:ask(busy, want, awaited)
     -- A small bucket would fill up during the whole span, and waste its refill.
     local useful_ms = answer.retry_after_ms > 0 and math.max(answer.retry_after_ms, answer.reset_ms / 2) or DENIAL_MS
     busy.denial, busy.denied_until_ms = answer, now_ms() + math.min(DENIAL_MS, useful_ms)
-    return copy(answer)
+    return answer
   end
-  busy.allowance = copy(answer)
+  busy.allowance = reply.copy(answer)
   count_down(busy, busy.held[1] and busy.held[1].used or 0) -- the agent has yet to hear of these
   busy.held[#busy.held + 1] = {
     id = grant.id, units = grant.units, used = awaited and 1 or 0,
@@ -162,7 +152,7 @@ function Leases:track(key)
   return self.busy[key.arguments]
 end
 
----Returns nothing if the agent is unavailable.
+---Returns nothing if the agent is unavailable. A busy key's requests share their answer.
 ---@param key quotasync.Key
 ---@return quotasync.Answer? answer, string? rejection
 function Leases:decide(key)
@@ -188,10 +178,10 @@ function Leases:decide(key)
     end
     lease.used = lease.used + 1
     count_down(busy, 1)
-    return copy(busy.allowance)
+    return busy.allowance
   elseif now < busy.denied_until_ms then
     busy.denied = busy.denied + 1
-    return copy(busy.denial)
+    return busy.denial
   elseif may_ask then
     busy.asking_until_ms = now + 2 * self.agent.timeout_ms
     return self:ask(busy, want, true)

@@ -12,10 +12,21 @@
 ---@field reset_unix? integer
 ---@field quota? integer The rule allows so much in window_s, if the agent said.
 ---@field window_s? integer
+---@field package wording? quotasync.Wording
+
+---An answer's headers as text, made once, since a busy key repeats its answer with only remaining changed.
+---@class quotasync.Wording
+---@field wait string Whole seconds to the reset, or for a denial to the retry.
+---@field limit string
+---@field reset? string
+---@field name string The rule's, as a structured field.
+---@field policy? string
+---@field body? string A denial's.
 
 -- Stands for "never", which Retry-After cannot say.
 local HOPELESS_RETRY_S = 3600
 local STATUSES = { missing_attribute = 403, outage = 503 }
+local DENIAL = '{"allowed":false,"limit":%d,"remaining":%d,"retry_after_ms":%d,"reset_ms":%d,"rule":"%s","reason":"%s"}\n'
 
 local reply = {}
 
@@ -46,51 +57,62 @@ local function escape_json(char)
   return (char == '"' or char == "\\") and "\\" .. char or ("\\u%04x"):format(char:byte())
 end
 
--- Rules' names as headers and JSON spell them. The collector empties these, which bounds them.
----@type table<string, {field: string, json: string}>
-local spellings = setmetatable({}, { __mode = "v" })
-
----@param rule string
----@return {field: string, json: string}
-local function spell(rule)
-  local spelling = spellings[rule]
-  if not spelling then
-    -- A structured field's string holds only printable ASCII.
-    spelling = { field = rule:gsub('[%c"%%\\\128-\255]', escape_field), json = rule:gsub('[%c"\\]', escape_json) }
-    spellings[rule] = spelling
+---@param answer quotasync.Answer
+---@return quotasync.Wording
+local function word(answer)
+  local wait_s = math.ceil(answer.reset_ms / 1000)
+  if not answer.allowed then
+    wait_s = answer.retry_after_ms < 0 and HOPELESS_RETRY_S or math.max(1, math.ceil(answer.retry_after_ms / 1000))
   end
-  return spelling
+  -- A structured field's string holds only printable ASCII.
+  local name = '"' .. answer.rule:gsub('[%c"%%\\\128-\255]', escape_field) .. '"'
+  answer.wording = {
+    wait = ("%d"):format(wait_s), limit = tostring(answer.limit), name = name,
+    reset = answer.reset_unix and ("%d"):format(answer.reset_unix),
+    policy = answer.window_s and ("%s;q=%d;w=%d"):format(name, answer.quota, answer.window_s),
+    body = not answer.allowed and DENIAL:format(answer.limit, answer.remaining, answer.retry_after_ms, answer.reset_ms,
+      answer.rule:gsub('[%c"\\]', escape_json), answer.reason) or nil,
+  }
+  return answer.wording
+end
+
+---Returns a copy that its caller may keep or change.
+---@param answer quotasync.Answer
+---@return quotasync.Answer
+function reply.copy(answer)
+  return {
+    allowed = answer.allowed, limit = answer.limit, remaining = answer.remaining,
+    retry_after_ms = answer.retry_after_ms, reset_ms = answer.reset_ms, rule = answer.rule, reason = answer.reason,
+    reset_unix = answer.reset_unix, quota = answer.quota, window_s = answer.window_s, fallback = answer.fallback,
+  }
 end
 
 ---@param answer quotasync.Answer
 function reply.set_headers(answer)
-  local header, wait_s = ngx.header, math.ceil(answer.reset_ms / 1000)
+  local header, wording = ngx.header, answer.wording or word(answer)
   if not answer.allowed then
-    wait_s = answer.retry_after_ms < 0 and HOPELESS_RETRY_S or math.max(1, math.ceil(answer.retry_after_ms / 1000))
     header["X-RateLimit-Reason"] = answer.reason
     if STATUSES[answer.reason] ~= 403 then
-      header["Retry-After"] = wait_s
+      header["Retry-After"] = wording.wait
     end
   end
   if answer.limit < 0 then
     return
   end
-  local name, remaining = spell(answer.rule).field, answer.remaining
-  header["X-RateLimit-Limit"] = answer.limit
+  local remaining = ("%d"):format(answer.remaining)
+  header["X-RateLimit-Limit"] = wording.limit
   header["X-RateLimit-Remaining"] = remaining
-  header["X-RateLimit-Reset"] = answer.reset_unix
-  header["RateLimit"] = ('"%s";r=%d;t=%d;a=%d;w=%d'):format(name, remaining, wait_s, remaining, wait_s)
-  if answer.window_s then
-    header["RateLimit-Policy"] = ('"%s";q=%d;w=%d'):format(name, answer.quota, answer.window_s)
+  header["X-RateLimit-Reset"] = wording.reset
+  header["RateLimit"] = wording.name .. ";r=" .. remaining .. ";t=" .. wording.wait .. ";a=" .. remaining .. ";w=" .. wording.wait
+  if wording.policy then
+    header["RateLimit-Policy"] = wording.policy
   end
 end
 
 ---Ends the request.
 ---@param answer quotasync.Answer
 function reply.deny(answer)
-  local body = ('{"allowed":false,"limit":%d,"remaining":%d,"retry_after_ms":%d,"reset_ms":%d,"rule":"%s","reason":"%s"}\n')
-    :format(answer.limit, answer.remaining, answer.retry_after_ms, answer.reset_ms, spell(answer.rule).json, answer.reason)
-  local status = STATUSES[answer.reason] or 429
+  local status, body = STATUSES[answer.reason] or 429, (answer.wording or word(answer)).body
   ngx.req.discard_body()
   ngx.status = status
   ngx.header["Content-Type"] = "application/json"
