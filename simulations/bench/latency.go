@@ -50,6 +50,7 @@ func latency(b *bench) {
 		{name: "With a 200 ms WAN", d: far, load: checks(far, 1000), millis: 1, times: 1.5},
 		{name: "With the ledger frozen", d: near, load: checks(near, 1000), frozen: true, millis: 1, times: 1.5},
 		{name: "With the ledger competing for the cores", d: crowded, load: checks(crowded, 1000), millis: 1, times: 1.5},
+		{name: "Four relays that decide nothing", load: openLoop(load.Echo("mixed"), spreadKeys(10_000), rate, b.startRelays(4)...)},
 		{name: "Four agents, quiet keys", d: four, load: checks(four, 10_000), millis: 2, times: 3},
 	}
 	b.interleave(len(cases), func(i int) {
@@ -74,15 +75,15 @@ func latency(b *bench) {
 	t := newTable("Latency at 20,000 checks a second, in an open loop",
 		"Server|Denied|p50, µs|p99, µs|p99.9, µs|p99 against the floor|Against one agent|Target for p99|Result")
 	for _, c := range cases {
-		toFloor, judged := c.p99.over(cases[0].p99), "|||"
+		toFloor, judged := c.p99.over(cases[0].p99), "||"
 		if c.d != nil {
 			result := verdict(c.p99.median() < 1000*c.millis || toFloor.median() <= c.times)
 			if cases[0].p99.median() > noisyFloorMicros {
 				result = unclear
 			}
-			judged = fmt.Sprintf("%s|%s|%v ms or %v × floor|%s", toFloor.spread(), c.p99.over(cases[1].p99), c.millis, c.times, result)
+			judged = fmt.Sprintf("%s|%v ms or %v × floor|%s", c.p99.over(cases[1].p99), c.millis, c.times, result)
 		}
-		t.row("%s|%.0f%%|%s|%s|%s|%s", c.name, c.denied.median(), c.p50, c.p99.spread(), c.p999, judged)
+		t.row("%s|%.0f%%|%s|%s|%s|%s|%s", c.name, c.denied.median(), c.p50, c.p99.spread(), c.p999, toFloor.spread(), judged)
 	}
 	b.print(t)
 }
