@@ -23,6 +23,8 @@ const (
 	maxKey   = 16 << 10
 	maxName  = 256
 	maxItems = 1 << 16
+	// usualItems is the most that a list is given room for before they are read, so a false count costs little memory.
+	usualItems = 1024
 	// maxTime keeps sums of times exact in a double. It falls in the year 2184.
 	maxTime = 3 << 51
 )
@@ -161,10 +163,10 @@ func (c *coder) group(field string, fields func()) {
 func list[T any](c *coder, field string, items *[]T, limit int, fields func(*T)) {
 	count := len(*items)
 	if number(c, field, &count, 0, limit); c.reading {
-		*items = nil
+		*items = slices.Grow([]T(nil), min(count, usualItems))
 	}
 	for i := 0; i < count && c.err == nil; i++ {
-		if c.reading { // grown item by item, so a false count costs no memory
+		if c.reading {
 			*items = append(*items, *new(T))
 		}
 		c.group(field, func() { fields(&(*items)[i]) })
