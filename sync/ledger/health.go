@@ -44,12 +44,13 @@ type watchedStore struct {
 	metrics *Metrics
 	logger  *slog.Logger
 
-	outage, failures bus.Episode
+	failures bus.Episode
 
 	mu      sync.Mutex
 	err     error
 	askedAt time.Time
 	pulse   Pulse
+	outage  outageLog
 }
 
 // Beat implements Store.
@@ -105,17 +106,18 @@ func (s *watchedStore) note(err error) {
 	}
 	s.mu.Lock()
 	s.err, s.askedAt = err, time.Now()
+	news := s.outage.note(s.askedAt, err != nil)
 	s.mu.Unlock()
-	if err != nil && s.outage.Begins(time.Now()) {
+	if news && err != nil {
 		s.logger.Error("Redis fails; agents get no answers until it is back", "error", err)
-	} else if err == nil && s.outage.End() {
+	} else if news {
 		s.logger.Info("Redis answers")
 	}
 }
 
 // probe keeps the store's health current while no batch does, until ctx ends.
 func (s *watchedStore) probe(ctx context.Context, ping func(context.Context) error) {
-	for {
+	for running := true; running; running = pause(ctx, probeEvery) {
 		s.mu.Lock()
 		idle := time.Since(s.askedAt) >= probeEvery
 		s.mu.Unlock()
@@ -125,11 +127,6 @@ func (s *watchedStore) probe(ctx context.Context, ping func(context.Context) err
 				s.note(err)
 			}
 			cancel()
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(probeEvery):
 		}
 	}
 }
