@@ -16,9 +16,3 @@ func PollOrders() string { return orderLog + orderPoll }
 
 // PlaceOrder returns the script that announces a reset, or lifts a ban.
 func PlaceOrder() string { return orderLog + orderPlace }
-
-// Inspect returns the script that describes a record.
-func Inspect() string { return join("clock", "bucket", "record", "stored", "subject", "inspect") }
-
-// Reset returns the script that clears a record.
-func Reset() string { return join("clock", "bucket", "record", "stored", "subject", "reset") }

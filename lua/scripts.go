@@ -1,8 +1,9 @@
 // Package lua embeds the scripts that change the ledger in Redis.
 //
 // Redis has no module loader, so a script is its parts joined in order: each
-// part sees the locals of those before it. Package ledger calls the scripts,
-// and holds a Go twin of each.
+// part sees the locals of those before it. Each function returns one script, for
+// redis.NewScript. Packages ledger, orders and usage call those in the folders of
+// their names. Package ledger holds a Go twin of [Settle], [Beat] and [Drain].
 package lua
 
 import (
@@ -26,6 +27,12 @@ func Drain() string { return join("clock", "regions", "drain") }
 
 // Stamp returns the script that raises a number, by which a cluster's losses are noticed.
 func Stamp() string { return join("stamp") }
+
+// Inspect returns the script that describes a record.
+func Inspect() string { return join("clock", "bucket", "record", "stored", "subject", "inspect") }
+
+// Reset returns the script that clears a record.
+func Reset() string { return join("clock", "bucket", "record", "stored", "subject", "reset") }
 
 func join(names ...string) string {
 	var script strings.Builder
