@@ -50,8 +50,9 @@ type Config struct {
 	Keys *keyring.Ring
 	// OnRefusal, if set, is told of each packet, stream or member that has a wrong key or cannot be read.
 	OnRefusal func()
-	// OnChange, if set, gets the result of Members once before Start returns and then after each
-	// change. Calls never overlap, and changes during one are merged. It must not call Close.
+	// OnChange, if set, gets the live agents, this one included, sorted by region and name: once
+	// before Start returns, and then after each change. Calls never overlap, and changes during one
+	// are merged. It must not call Close.
 	OnChange func([]Member)
 	// Logger defaults to slog's.
 	Logger *slog.Logger
@@ -148,9 +149,6 @@ func (p *Pool) Self() Member { return p.self }
 // Addr returns the advertised gossip address, which others can use as a seed.
 func (p *Pool) Addr() string { return p.addr.String() }
 
-// Members returns the live agents, this one included, sorted by region and name.
-func (p *Pool) Members() []Member { return p.roster.members() }
-
 // Close tells the others that this agent is leaving, and stops. OnChange is not called afterwards.
 func (p *Pool) Close() {
 	p.shutDown.Do(func() {
@@ -167,7 +165,7 @@ func (p *Pool) Close() {
 func (p *Pool) watch(ctx context.Context, onChange func([]Member)) {
 	var known []Member
 	report := func() {
-		members := p.Members()
+		members := p.roster.members()
 		if slices.Equal(members, known) {
 			return
 		}

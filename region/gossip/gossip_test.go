@@ -61,7 +61,7 @@ func waitForGroup(t *testing.T, pools ...*Pool) {
 		want = append(want, p.Self())
 	}
 	testbed.Eventually(t, fmt.Sprint("all to list ", want), func() bool {
-		return !slices.ContainsFunc(pools, func(p *Pool) bool { return !slices.Equal(p.Members(), want) })
+		return !slices.ContainsFunc(pools, func(p *Pool) bool { return !slices.Equal(p.roster.members(), want) })
 	})
 }
 
