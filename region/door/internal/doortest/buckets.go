@@ -52,8 +52,8 @@ func (b *Buckets) Decide(r *bucket.Request, done func()) bool {
 	return true
 }
 
-// Waiting counts the requests that are not yet released.
-func (b *Buckets) Waiting() int {
+// countWaiting counts the requests that are not yet released.
+func (b *Buckets) countWaiting() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return len(b.waiting)

@@ -18,8 +18,8 @@ import (
 	"github.com/quotasync/quotasync/region/door/socket"
 )
 
-// Patience is how long a test waits for something that should happen.
-const Patience = 30 * time.Second
+// patience is how long a test waits for something that should happen.
+const patience = 30 * time.Second
 
 // An Agent is a running server. It stops with its test.
 type Agent struct {
@@ -60,7 +60,7 @@ func Start(t testing.TB, yaml string, options doors.Options) *Agent {
 	go func() { served <- a.Server.Serve(listener) }()
 	t.Cleanup(func() {
 		a.Buckets.Release("")
-		ctx, cancel := context.WithTimeout(context.Background(), Patience)
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
 		if err := a.Server.Shutdown(ctx); err != nil {
 			t.Error(err)
@@ -76,7 +76,7 @@ func Start(t testing.TB, yaml string, options doors.Options) *Agent {
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	for start := time.Now(); !done(); time.Sleep(time.Millisecond) {
-		if time.Since(start) > Patience {
+		if time.Since(start) > patience {
 			t.Fatalf("gave up waiting for %s", what)
 		}
 	}
@@ -85,7 +85,7 @@ func Eventually(t testing.TB, what string, done func() bool) {
 // AwaitWaiting returns once exactly n requests wait to be released.
 func (a *Agent) AwaitWaiting(t testing.TB, n int) {
 	t.Helper()
-	Eventually(t, "requests to wait side by side", func() bool { return a.Buckets.Waiting() == n })
+	Eventually(t, "requests to wait side by side", func() bool { return a.Buckets.countWaiting() == n })
 }
 
 // A Client is a raw connection, which fails its test on any surprise.
@@ -103,7 +103,7 @@ func (a *Agent) Dial(t testing.TB) *Client {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = conn.Close() })
-	if err := conn.SetDeadline(time.Now().Add(Patience)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
 		t.Fatal(err)
 	}
 	return &Client{Reader: bufio.NewReader(conn), Conn: conn, t: t}
