@@ -198,7 +198,7 @@ func (a *Agent) dialLedger(ctx context.Context) error {
 	wait, cancel := context.WithTimeout(ctx, firstReplyWait)
 	defer cancel()
 	a.loops.Go(func() {
-		if uplink.Refused(wait, a.config.NATS.URLs) {
+		if a.config.NATS.Refuses(wait) {
 			cancel()
 		}
 	})

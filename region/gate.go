@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/quotasync/quotasync/bucket"
@@ -108,21 +107,13 @@ func (a *Agent) usageRecords() journal.Records {
 
 func (a *Agent) gateSubscriptions() []bus.Subscription {
 	subscribe := func(subject string, hear func([]byte) error) bus.Subscription {
-		return bus.Subscription{Subject: subject, MaxMessages: maxUnheard, MaxBytes: maxUnheardBytes, Handle: func(msg *nats.Msg) {
-			if err := hear(msg.Data); err != nil {
-				a.refuseMessage(subject, err)
-			}
-		}}
+		return bus.Subscription{Subject: subject, Hear: hear, MaxMessages: maxUnheard, MaxBytes: maxUnheardBytes}
 	}
 	return []bus.Subscription{
 		subscribe(usage.AckSubject(a.config.Prefix, a.self.Boot), func(data []byte) error { return a.usage.Hear(a.ledgerTime(), data) }),
 		subscribe(orders.NewsSubject(a.config.Prefix, a.self.Boot), a.hearOrders),
-		orders.Locator(a.config.Prefix, a.rules.Load, a.publish, a.refuseMessage),
+		orders.Locator(a.config.Prefix, a.rules.Load, a.publish),
 	}
-}
-
-func (a *Agent) refuseMessage(subject string, why error) {
-	a.config.NATS.Tally.BadMessage(a.log, subject, why)
 }
 
 func (a *Agent) hearOrders(data []byte) error {

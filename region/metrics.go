@@ -9,7 +9,6 @@ import (
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/region/journal"
 	"github.com/quotasync/quotasync/region/lease"
-	"github.com/quotasync/quotasync/sync/uplink"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -85,13 +84,13 @@ func (a *Agent) collectEngine(s scrape) {
 }
 
 func (a *Agent) collectLinks(s scrape) {
-	var nats uplink.Stats
+	var dropped int64
 	conn := a.world.ledger.Load()
 	if conn != nil {
-		nats = conn.Stats()
+		dropped = conn.Dropped()
 	}
 	s.flag("nats_connected", "Whether there is a connection to NATS.", conn != nil && conn.Connected())
-	s.counter("nats_dropped_batches_total", "Batches that could not be sent.", nats.Dropped)
+	s.counter("nats_dropped_batches_total", "Batches that could not be sent.", dropped)
 
 	s.counter("gossip_refusals_total", "Gossip that had a wrong key or could not be read.", a.gossipRefusals.Load())
 	var peers lease.Stats

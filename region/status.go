@@ -62,14 +62,7 @@ func (a *Agent) Status() Status {
 		Region: a.self.Region, Name: a.self.Name, Version: a.config.Version, Socket: a.config.Socket,
 		UptimeSeconds: int64(time.Since(a.world.started).Seconds()), Ready: a.ready() == nil,
 		Ledger: ledgerState(stats), RoundTripMS: float64(stats.RoundTrip) / float64(bucket.Millisecond),
-		Keys: stats.Keys, Backlog: stats.Backlog, Regions: []ledger.RegionStatus{},
-	}
-	for _, r := range stats.Regions {
-		listed := ledger.RegionStatus{Name: r.Name, Drained: r.Drained}
-		if r.HeardAt > 0 {
-			listed.HeardAt = time.UnixMicro(int64(r.HeardAt)).UTC()
-		}
-		s.Regions = append(s.Regions, listed)
+		Keys: stats.Keys, Backlog: stats.Backlog, Regions: ledger.DescribeRegions(stats.Regions),
 	}
 	if set := a.rules.Load(); set != nil {
 		s.Rules.Version, s.Rules.Count = set.Version(), len(set.Rules())

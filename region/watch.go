@@ -35,7 +35,6 @@ func (a *Agent) openWatch() []door.Witness {
 	a.station = overview.NewStation(overview.Config{
 		Prefix: a.config.Prefix, Boot: a.self.Boot, Recorder: recorder,
 		Now: a.ledgerTime, Self: a.describeSelf, Inspect: a.standingOf, Publish: a.publish,
-		Unreadable: a.refuseMessage,
 	})
 	return []door.Witness{trafficWitness{recorder}}
 }

@@ -15,12 +15,12 @@ import (
 
 // A trailLink holds the flags by which a command finds the audit trail.
 type trailLink struct {
-	adminLink
+	timedLink
 	domain *string
 }
 
 func addTrailLinkFlags(cmd *cobra.Command) trailLink {
-	return trailLink{addAdminLinkFlags(cmd), cmd.Flags().String("domain", "", "JetStream `domain` that has the stream, if --nats is a leaf node")}
+	return trailLink{addTimedLinkFlags(cmd), cmd.Flags().String("domain", "", "JetStream `domain` that has the stream, if --nats is a leaf node")}
 }
 
 func (l trailLink) open() (*audit.Trail, error) {

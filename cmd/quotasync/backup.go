@@ -86,12 +86,6 @@ and nothing newer is lost. It is safe to repeat.`,
 	})
 }
 
-func (s *catalogSession) askUsage(ctx context.Context, command string, data []byte) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
-	defer cancel()
-	return s.bus.Request(ctx, s.prefix.Admin(command), data)
-}
-
 func runBackup(ctx context.Context, c *catalogCall) error {
 	b, err := c.takeBackup(ctx)
 	if err != nil {

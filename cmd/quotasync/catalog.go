@@ -10,34 +10,29 @@ import (
 
 	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/catalog"
-	"github.com/quotasync/quotasync/sync/wire"
 )
 
 // A catalogSession is one command's use of the rules, plans and overrides in the ledger.
 type catalogSession struct {
 	*catalog.Editor
 	client *catalog.Client
-	bus    *bus.Session
-	prefix wire.Prefix
+	// askUsage is for a backup, which has the usage too.
+	askUsage bus.Ask
 }
 
 // withCatalog connects, and calls use.
 func (l *ledgerLink) withCatalog(ctx context.Context, use func(*catalogSession) error) error {
-	prefix, err := l.check()
-	if err != nil {
-		return err
-	}
-	session, err := bus.Dial(l.endpoint, prefix, "command")
+	session, err := l.dial("command")
 	if err != nil {
 		return err
 	}
 	defer session.Close()
-	client := catalog.NewAdmin(session, prefix)
+	client := catalog.NewAdmin(session, session.Prefix())
 	editor, err := catalog.Open(ctx, client)
 	if err != nil {
 		return explainNoLedger(err)
 	}
-	return use(&catalogSession{editor, client, session, prefix})
+	return use(&catalogSession{editor, client, asker(session, usageTimeout)})
 }
 
 // A catalogCall is one run of a command made by catalogCommand.

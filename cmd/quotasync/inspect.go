@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quotasync/quotasync/bucket/rules"
+	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/orders"
 )
 
@@ -25,33 +26,32 @@ type bucketReport struct {
 
 // bucketFlags are those of the commands that act on the buckets that attributes pick.
 type bucketFlags struct {
-	link   adminLink
+	link   timedLink
 	rule   *string
 	asJSON *bool
 }
 
 func addBucketFlags(cmd *cobra.Command) bucketFlags {
 	rule := cmd.Flags().String("rule", "", "only the bucket of the rule with this `name`; needed for a rule without by")
-	return bucketFlags{addAdminLinkFlags(cmd), rule, addJSONFlag(cmd)}
+	return bucketFlags{addTimedLinkFlags(cmd), rule, addJSONFlag(cmd)}
 }
 
 // each calls act on every bucket that has a limit, and prints what it has done even if it then fails.
-func (f bucketFlags) each(cmd *cobra.Command, args []string, act func(orders.Ask, *rules.Place) (orders.Standing, error), show func(io.Writer, *bucketReport)) error {
+func (f bucketFlags) each(cmd *cobra.Command, args []string, act func(bus.Ask, *rules.Place) (orders.Standing, error), show func(io.Writer, *bucketReport)) error {
 	attributes, err := parseAttributes(args)
 	if err != nil {
 		return err
 	} else if len(attributes) == 0 && *f.rule == "" {
 		return usageErrorf("name a bucket: give ATTRIBUTE=VALUE, or --rule for a rule without by")
 	}
-	ask, hangUp, err := f.link.dial(cmd.Name())
+	session, err := f.link.dial(cmd.Name())
 	if err != nil {
 		return err
 	}
-	defer hangUp()
-	prefix, _ := f.link.check() // as dial has
+	defer session.Close()
 	ctx, cancel := context.WithTimeout(cmd.Context(), *f.link.timeout)
 	defer cancel()
-	places, err := orders.Locate(ctx, f.link.endpoint, prefix, *f.rule, attributes)
+	places, err := orders.Locate(ctx, session, *f.rule, attributes)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (f bucketFlags) each(cmd *cobra.Command, args []string, act func(orders.Ask
 		report := bucketReport{Rule: place.Rule, Key: place.Key, Limit: place.Limit, Source: place.Source, Shadow: place.Shadow}
 		if place.Policy != nil {
 			report.Burst = int64(place.Policy.Burst)
-			if report.Standing, err = act(ask, place); err != nil {
+			if report.Standing, err = act(asker(session, *f.link.timeout), place); err != nil {
 				return fmt.Errorf("rule %q: %w", place.Rule, err)
 			}
 		}
@@ -89,7 +89,7 @@ An agent is asked, through NATS, which buckets those are.`,
 	}
 	flags := addBucketFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return flags.each(cmd, args, func(ask orders.Ask, place *rules.Place) (orders.Standing, error) {
+		return flags.each(cmd, args, func(ask bus.Ask, place *rules.Place) (orders.Standing, error) {
 			return orders.Inspect(cmd.Context(), ask, place)
 		}, printBucket)
 	}

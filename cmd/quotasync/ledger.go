@@ -16,7 +16,9 @@ import (
 	"github.com/quotasync/quotasync/region/admin"
 	"github.com/quotasync/quotasync/sync/catalog"
 	"github.com/quotasync/quotasync/sync/ledger"
+	"github.com/quotasync/quotasync/sync/orders"
 	"github.com/quotasync/quotasync/sync/secret"
+	"github.com/quotasync/quotasync/sync/usage"
 )
 
 // maxReclaimAfter is how long the ledger remembers a silent region.
@@ -85,11 +87,17 @@ func (f *ledgerFlags) run(ctx context.Context, adminChosen bool) error {
 		return err
 	}
 	defer worker.Close()
-	stopServices, err := serveUsageAndOrders(f.link.endpoint, prefix, client)
+	usageServer, err := usage.Serve(f.link.endpoint, prefix, client, slog.Default())
 	if err != nil {
 		return err
 	}
-	defer stopServices()
+	defer usageServer.Close()
+	untimed := ledger.NewRedis(client, prefix, func(string, time.Duration) {})
+	orderServer, err := orders.Serve(f.link.endpoint, prefix, client, untimed, slog.Default())
+	if err != nil {
+		return err
+	}
+	defer orderServer.Close()
 	catalogService, err := catalog.Serve(catalog.ServiceConfig{NATS: f.link.endpoint, Prefix: prefix, Redis: client, SealKeys: *f.sealKeys, Registry: registry})
 	if err != nil {
 		return err

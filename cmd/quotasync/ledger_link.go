@@ -1,6 +1,9 @@
 package main
 
 import (
+	"context"
+	"time"
+
 	"github.com/spf13/cobra"
 
 	"github.com/quotasync/quotasync/sync/bus"
@@ -45,4 +48,31 @@ func (l *ledgerLink) check() (wire.Prefix, error) {
 		return "", usageError{err}
 	}
 	return prefix, nil
+}
+
+// dial connects a command. name labels the connection in NATS's monitoring.
+func (l *ledgerLink) dial(name string) (*bus.Session, error) {
+	prefix, err := l.check()
+	if err != nil {
+		return nil, err
+	}
+	return bus.Dial(l.endpoint, prefix, name)
+}
+
+// A timedLink is a ledgerLink with --timeout.
+type timedLink struct {
+	*ledgerLink
+	timeout *time.Duration
+}
+
+func addTimedLinkFlags(cmd *cobra.Command) timedLink {
+	return timedLink{addLedgerLinkFlags(cmd), cmd.Flags().Duration("timeout", 5*time.Second, "how long to wait for each answer")}
+}
+
+// asker is [bus.Session.Asker], for requests that only a ledger answers.
+func asker(session *bus.Session, timeout time.Duration) bus.Ask {
+	return func(ctx context.Context, command string, data []byte) ([]byte, error) {
+		answer, err := session.Asker(timeout)(ctx, command, data)
+		return answer, explainNoLedger(err)
+	}
 }

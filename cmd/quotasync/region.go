@@ -1,12 +1,10 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -50,8 +48,7 @@ then it gets only what the other regions leave.`,
 }
 
 func newDrainCommand(drained bool, cmd *cobra.Command) *cobra.Command {
-	link, asJSON := addLedgerLinkFlags(cmd), addJSONFlag(cmd)
-	timeout := cmd.Flags().Duration("timeout", 5*time.Second, "how long to wait for a ledger")
+	link, asJSON := addTimedLinkFlags(cmd), addJSONFlag(cmd)
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) != 1 || args[0] == "" {
 			return errors.New("want the name of one region")
@@ -59,16 +56,15 @@ func newDrainCommand(drained bool, cmd *cobra.Command) *cobra.Command {
 		return nil
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		prefix, err := link.check()
+		session, err := link.dial(cmd.Name())
 		if err != nil {
 			return err
 		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
-		defer cancel()
+		defer session.Close()
 		result := drainResult{Region: args[0], Drained: drained, Regions: []ledger.RegionStatus{}}
-		regions, err := ledger.RequestDrain(ctx, link.endpoint, prefix, result.Region, drained)
+		regions, err := ledger.RequestDrain(cmd.Context(), asker(session, *link.timeout), result.Region, drained)
 		if err != nil {
-			return explainNoLedger(err)
+			return err
 		}
 		result.Regions = append(result.Regions, regions...)
 		for _, warning := range result.warnings() {

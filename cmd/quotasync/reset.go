@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quotasync/quotasync/bucket/rules"
+	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/orders"
 )
 
@@ -29,7 +30,7 @@ Metered usage stays as it is. With --json it prints the buckets as they were.`,
 	onlyBucket := cmd.Flags().Bool("bucket", false, "only refill the bucket")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		refill, lift := *onlyBucket || !*onlyBan, *onlyBan || !*onlyBucket
-		return flags.each(cmd, args, func(ask orders.Ask, place *rules.Place) (orders.Standing, error) {
+		return flags.each(cmd, args, func(ask bus.Ask, place *rules.Place) (orders.Standing, error) {
 			return orders.Clear(cmd.Context(), ask, place, refill, lift)
 		}, func(out io.Writer, before *bucketReport) {
 			fmt.Fprintf(out, "%s: %s\n", before.Rule, describeReset(before, refill, lift))

@@ -27,7 +27,7 @@ and whether Redis lost data in it. With --csv that goes to standard error.`,
   quotasync usage --rule llm-tokens --period 2026-11 --csv --require-final > november.csv`,
 		Args: cobra.ArbitraryArgs,
 	}
-	link, asJSON := addAdminLinkFlags(cmd), addJSONFlag(cmd)
+	link, asJSON := addTimedLinkFlags(cmd), addJSONFlag(cmd)
 	var request usage.Request
 	flags := cmd.Flags()
 	flags.StringVar(&request.Rule, "rule", "", "`name` of the rule, which need not exist any more (required)")
@@ -50,12 +50,12 @@ and whether Redis lost data in it. With --csv that goes to standard error.`,
 		if request.Attributes, err = parseAttributes(args); err != nil {
 			return err
 		}
-		ask, hangUp, err := link.dial("usage")
+		session, err := link.dial("usage")
 		if err != nil {
 			return err
 		}
-		defer hangUp()
-		statement, err := usage.Read(cmd.Context(), ask, request)
+		defer session.Close()
+		statement, err := usage.Read(cmd.Context(), asker(session, *link.timeout), request)
 		if err == nil {
 			err = checkSelection(cmd, statement, request)
 		}
@@ -103,14 +103,14 @@ usage counts.`,
 		Example: "  quotasync usage dismiss 2871164090517223 --nats nats://nats:4222",
 		Args:    wantArgs(1, 1, "the number of one run, as 'quotasync usage' prints it"),
 	}
-	link := addAdminLinkFlags(cmd)
+	link := addTimedLinkFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ask, hangUp, err := link.dial("usage dismiss")
+		session, err := link.dial("usage dismiss")
 		if err != nil {
 			return err
 		}
-		defer hangUp()
-		if err := usage.Dismiss(cmd.Context(), ask, args[0]); err != nil {
+		defer session.Close()
+		if err := usage.Dismiss(cmd.Context(), asker(session, *link.timeout), args[0]); err != nil {
 			return err
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "no period waits for run %s any more\n", args[0])

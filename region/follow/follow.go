@@ -17,8 +17,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/quotasync/quotasync/bucket/rules"
 	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/catalog"
@@ -106,7 +104,7 @@ func (f *Follower) Start() (err error) {
 		NATS: f.config.NATS, Name: f.config.Name + " (rules)", Inbox: catalog.InboxSubject(f.config.Prefix),
 		Logger: f.log, Quiet: true, // the uplink logs the state of the same link
 		Subscriptions: []bus.Subscription{
-			{Subject: catalog.ChangesSubject(f.config.Prefix), Handle: f.hear, MaxMessages: maxChanges, MaxBytes: maxChangeBytes},
+			{Subject: catalog.ChangesSubject(f.config.Prefix), Hear: f.hear, MaxMessages: maxChanges, MaxBytes: maxChangeBytes},
 		},
 	})
 	if err != nil {
@@ -122,17 +120,18 @@ func (f *Follower) Start() (err error) {
 	return nil
 }
 
-func (f *Follower) hear(msg *nats.Msg) {
-	if change, err := catalog.DecodeChange(msg.Data); err != nil {
-		f.config.NATS.Tally.BadMessage(f.log, catalog.ChangesSubject(f.config.Prefix), err)
-	} else {
+// hear asks for a check-in in place of a change that it cannot read or keep.
+func (f *Follower) hear(data []byte) error {
+	change, err := catalog.DecodeChange(data)
+	if err == nil {
 		select {
 		case f.changes <- change:
-			return
+			return nil
 		default:
 		}
 	}
 	signal(f.wake)
+	return err
 }
 
 func (f *Follower) run(ctx context.Context) {

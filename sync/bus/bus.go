@@ -2,7 +2,7 @@
 //
 // The client's defaults give up after two minutes, replay stale messages and take minutes to
 // notice a black hole. A [Bus] reconnects for ever, drops what it cannot send now, and
-// notices within three seconds. [Request] serves commands that ask once and exit.
+// notices within three seconds. A [Session] serves commands, which ask and exit.
 package bus
 
 import (
@@ -33,16 +33,18 @@ const (
 // ErrDown means that there is no connection to NATS at the moment.
 var ErrDown = errors.New("not connected to NATS")
 
-// A Subscription delivers a subject's messages to Handle, one at a time.
+// A Subscription delivers a subject's messages, one at a time, to Hear or else to Handle.
 type Subscription struct {
 	Subject string
 	// Group, if set, is a queue group: each message reaches one of its members.
-	Group  string
+	Group string
+	// Hear returns why it cannot read a message, which the bus then counts and logs as bad.
+	Hear   func(data []byte) error
 	Handle nats.MsgHandler
 	// ReplyUnder, if set, starts the only subjects that a request may name for its answer. NATS does not hold
 	// a reply subject to the sender's permissions, so it could otherwise have us publish wherever we may.
 	ReplyUnder string
-	// MaxMessages and MaxBytes bound what waits for Handle. Beyond them new messages are dropped.
+	// MaxMessages and MaxBytes bound what waits to be delivered. Beyond them new messages are dropped.
 	MaxMessages, MaxBytes int
 }
 
@@ -127,7 +129,7 @@ func (b *Bus) serve() error {
 		b.up.Store(false)
 	}()
 	for _, s := range b.config.Subscriptions {
-		subscription, err := conn.QueueSubscribe(s.Subject, s.Group, b.guardReplies(s))
+		subscription, err := conn.QueueSubscribe(s.Subject, s.Group, b.deliver(s))
 		if err == nil {
 			err = subscription.SetPendingLimits(s.MaxMessages, s.MaxBytes)
 		}
@@ -150,16 +152,20 @@ func (b *Bus) serve() error {
 	}
 }
 
-func (b *Bus) guardReplies(s Subscription) nats.MsgHandler {
-	if s.ReplyUnder == "" {
-		return s.Handle
-	}
+func (b *Bus) deliver(s Subscription) nats.MsgHandler {
 	return func(msg *nats.Msg) {
-		if strings.HasPrefix(msg.Reply, s.ReplyUnder+".") {
+		var err error
+		switch {
+		case s.ReplyUnder != "" && !strings.HasPrefix(msg.Reply, s.ReplyUnder+"."):
+			err = fmt.Errorf("it wants its answer on %q, which is not under %s", msg.Reply, s.ReplyUnder)
+		case s.Hear != nil:
+			err = s.Hear(msg.Data)
+		default:
 			s.Handle(msg)
-			return
 		}
-		b.config.NATS.Tally.BadMessage(b.config.Logger, s.Subject, fmt.Errorf("it wants its answer on %q, which is not under %s", msg.Reply, s.ReplyUnder))
+		if err != nil {
+			b.config.NATS.Tally.BadMessage(b.config.Logger, s.Subject, err)
+		}
 	}
 }
 
@@ -198,7 +204,7 @@ func (b *Bus) noteTrouble(_ *nats.Conn, subscription *nats.Subscription, err err
 }
 
 // Connected reports whether the link is up. It never blocks.
-func (b *Bus) Connected() bool { return b.up.Load() && b.conn.Load() != nil }
+func (b *Bus) Connected() bool { return b.Conn() != nil }
 
 // Conn returns the client, or nil while the link is down. It may be replaced, so ask for it at each use.
 func (b *Bus) Conn() *nats.Conn {
@@ -211,8 +217,8 @@ func (b *Bus) Conn() *nats.Conn {
 // Publish sends a message, or fails: nothing is kept for later. On a link that
 // has just died it may block for a few seconds. data is not used after the call.
 func (b *Bus) Publish(subject string, data []byte) error {
-	conn := b.conn.Load()
-	if conn == nil || !b.up.Load() {
+	conn := b.Conn()
+	if conn == nil {
 		return ErrDown
 	}
 	err := conn.Publish(subject, data)

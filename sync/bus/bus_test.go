@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -105,9 +106,9 @@ func TestCredentialsAreUsedAndNeverShown(t *testing.T) {
 	right, wrong := openEcho(t, "nats://secret@"+addr), openEcho(t, "nats://user:secret2@"+addr)
 	right.expectEcho()
 	testbed.Eventually(t, "the refusal to be logged", func() bool { return strings.Contains(strings.ToLower(wrong.logged()), "authorization") })
-	_, err := Request(t.Context(), At("secret2@"+addr), "test", "drain", nil)
-	if err == nil || errors.Is(err, ErrNoAnswer) {
-		t.Fatalf("a request with the wrong token gives %v", err)
+	_, err := Dial(At("secret2@"+addr), "test", "drain")
+	if err == nil {
+		t.Fatal("a command got in with the wrong token")
 	}
 	if shown := right.logged() + wrong.logged() + err.Error(); strings.Contains(shown, "secret") {
 		t.Errorf("shown:\n%s", shown)
@@ -121,16 +122,17 @@ func TestARequestWithoutPermissionSaysSo(t *testing.T) {
 			Publish: &server.SubjectPermission{Allow: []string{"test.flush"}},
 		}}}
 	}).Addr()
-	ctx, cancel := context.WithTimeout(t.Context(), testbed.Patience)
-	defer cancel()
-	if _, err := Request(ctx, At("agent:pw@"+addr), "test", "drain", nil); !errors.Is(err, nats.ErrPermissionViolation) {
+	session, err := Dial(At("agent:pw@"+addr), "test", "drain")
+	testbed.Must(t, err)
+	defer session.Close()
+	if _, err := session.Asker(testbed.Patience)(t.Context(), "drain", nil); !errors.Is(err, nats.ErrPermissionViolation) {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestURLs(t *testing.T) {
 	got, err := parseServers([]string{" a:1, tls://u:secret@b ,", "nats://[::1]:2"})
-	if want := (servers{"nats://a:1,tls://u:secret@b,nats://[::1]:2", "nats://a:1,tls://b,nats://[::1]:2"}); err != nil || got != want {
+	if want := (servers{"nats://a:1,tls://u:secret@b,nats://[::1]:2", "nats://a:1,tls://b,nats://[::1]:2", []string{"a:1", "b:4222", "[::1]:2"}}); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for _, url := range []string{
@@ -150,5 +152,19 @@ func TestAnEpisodeIsToldOnceAMinute(t *testing.T) {
 	}
 	if !e.End() || e.End() || !e.Begins(now.Add(reminderEvery)) {
 		t.Error("want one end, and then a new start")
+	}
+}
+
+func TestRefusesNeedsEveryServerToRefuse(t *testing.T) {
+	up, down := testbed.StartNATS(t).URL(), testbed.FreeAddr(t)
+	if !At(down, "nats://user:secret@"+down).Refuses(t.Context()) {
+		t.Error("closed ports did not refuse")
+	}
+	if At(down + ", " + up).Refuses(t.Context()) {
+		t.Error("refused, although one server is up")
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	if cancel(); At(up).Refuses(ended) {
+		t.Error("running out of time counted as a refusal")
 	}
 }

@@ -1,9 +1,11 @@
 package bus
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -38,6 +40,19 @@ func (e Endpoint) Given() bool { return len(e.URLs) > 0 }
 func (e Endpoint) Check() error {
 	_, _, err := e.resolve()
 	return err
+}
+
+// Refuses reports whether every server turned a connection down before ctx ended, in which
+// case a reply is not worth waiting for. A server that is slow or silent has not refused.
+func (e Endpoint) Refuses(ctx context.Context) bool {
+	servers, _ := parseServers(e.URLs) // no reply comes from a malformed URL either
+	for _, addr := range servers.addrs {
+		if probe, err := new(net.Dialer).DialContext(ctx, "tcp", addr); err == nil {
+			probe.Close()
+			return false
+		}
+	}
+	return ctx.Err() == nil
 }
 
 // resolve returns the servers, and the client's options for logging in to them.

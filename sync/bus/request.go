@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -13,21 +14,14 @@ import (
 // ErrNoAnswer means that NATS was reached, but nobody answered on the subject.
 var ErrNoAnswer = errors.New("no answer")
 
-// Request connects, sends one of the prefix's admin commands, and returns the answer.
-func Request(ctx context.Context, endpoint Endpoint, prefix wire.Prefix, command string, data []byte) ([]byte, error) {
-	session, err := Dial(endpoint, prefix, command)
-	if err != nil {
-		return nil, err
-	}
-	defer session.Close()
-	return session.Request(ctx, prefix.Admin(command), data)
-}
+// Ask sends one of a deployment's admin commands to the ledger, and returns the answer.
+type Ask func(ctx context.Context, command string, data []byte) ([]byte, error)
 
-// A Session is the connection of a command that asks several times. It does not
-// reconnect, and is safe for concurrent use.
+// A Session is the connection of a command. It does not reconnect, and is safe for concurrent use.
 type Session struct {
-	conn  *nats.Conn
-	shown string
+	conn   *nats.Conn
+	prefix wire.Prefix
+	shown  string
 	// refused ends when the server reports an error, such as a lack of permission.
 	refused context.Context
 }
@@ -50,7 +44,7 @@ func Dial(endpoint Endpoint, prefix wire.Prefix, name string) (*Session, error) 
 		}
 		return nil, fmt.Errorf("connect to NATS at %s: %w", servers.shown, err)
 	}
-	return &Session{conn, servers.shown, refused}, nil
+	return &Session{conn, prefix, servers.shown, refused}, nil
 }
 
 // Request returns the answer to one message. The error may wrap ErrNoAnswer.
@@ -60,6 +54,18 @@ func (s *Session) Request(ctx context.Context, subject string, data []byte) ([]b
 	defer context.AfterFunc(s.refused, func() { refuse(context.Cause(s.refused)) })()
 	return request(ctx, s.conn, s.shown, subject, data)
 }
+
+// Asker returns an Ask that waits so long for each answer.
+func (s *Session) Asker(timeout time.Duration) Ask {
+	return func(ctx context.Context, command string, data []byte) ([]byte, error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return s.Request(ctx, s.prefix.Admin(command), data)
+	}
+}
+
+// Prefix returns that of the deployment.
+func (s *Session) Prefix() wire.Prefix { return s.prefix }
 
 // Refused ends when the server reports an error, such as a lack of permission, which is then its cause.
 func (s *Session) Refused() context.Context { return s.refused }
@@ -72,8 +78,8 @@ func (s *Session) Close() { s.conn.Close() }
 
 // Request returns the answer to one message. The error may be ErrDown, or wrap ErrNoAnswer.
 func (b *Bus) Request(ctx context.Context, subject string, data []byte) ([]byte, error) {
-	conn := b.conn.Load()
-	if conn == nil || !b.up.Load() {
+	conn := b.Conn()
+	if conn == nil {
 		return nil, ErrDown
 	}
 	// An answer does not survive a lost connection, so there is no use in waiting for it.

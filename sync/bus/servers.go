@@ -1,8 +1,10 @@
 package bus
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"strconv"
 	"strings"
@@ -12,7 +14,12 @@ import (
 type servers struct {
 	// dialed may hold passwords and tokens. Only shown may be printed.
 	dialed, shown string
+	// addrs has each one's HOST:PORT.
+	addrs []string
 }
+
+// defaultPorts has every scheme.
+var defaultPorts = map[string]string{"nats": "4222", "tls": "4222", "ws": "80", "wss": "443"}
 
 // CheckURLs reports what is wrong with the URLs of NATS, without repeating their credentials.
 func CheckURLs(urls []string) error {
@@ -21,7 +28,7 @@ func CheckURLs(urls []string) error {
 }
 
 func parseServers(urls []string) (servers, error) {
-	var dialed, shown []string
+	var dialed, shown, addrs []string
 	websockets := 0
 	for text := range strings.SplitSeq(strings.Join(urls, ","), ",") {
 		if text = strings.TrimSpace(text); text == "" {
@@ -35,6 +42,7 @@ func parseServers(urls []string) (servers, error) {
 			websockets++
 		}
 		dialed, shown = append(dialed, u.String()), append(shown, u.Scheme+"://"+u.Host)
+		addrs = append(addrs, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])))
 	}
 	switch {
 	case len(dialed) == 0:
@@ -42,7 +50,7 @@ func parseServers(urls []string) (servers, error) {
 	case websockets != 0 && websockets != len(dialed):
 		return servers{}, errors.New("NATS URLs mix WebSocket and other schemes")
 	}
-	return servers{dialed: strings.Join(dialed, ","), shown: strings.Join(shown, ",")}, nil
+	return servers{dialed: strings.Join(dialed, ","), shown: strings.Join(shown, ","), addrs: addrs}, nil
 }
 
 // parseServer quotes no part of the text in its errors, since in a malformed URL any part may be a password.
@@ -57,9 +65,8 @@ func parseServer(text string) (*url.URL, error) {
 	if port, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || port == 0) {
 		return nil, errors.New("the port is not between 1 and 65535")
 	}
-	switch u.Scheme {
-	case "nats", "tls", "ws", "wss":
-		return u, nil
+	if defaultPorts[u.Scheme] == "" {
+		return nil, errors.New("the scheme is none of nats, tls, ws and wss")
 	}
-	return nil, errors.New("the scheme is none of nats, tls, ws and wss")
+	return u, nil
 }

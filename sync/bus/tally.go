@@ -99,6 +99,9 @@ func (t *Tally) BadMessage(logger *slog.Logger, subject string, why error) {
 // CountBadMessage is BadMessage for a caller that logs it itself.
 func (t *Tally) CountBadMessage() { t.orUncounted().badMessages.Add(1) }
 
+// BadMessages returns how many were refused.
+func (t *Tally) BadMessages() int64 { return t.orUncounted().badMessages.Load() }
+
 // noteRefusal reports whether err is one.
 func (t *Tally) noteRefusal(logger *slog.Logger, err error) bool {
 	cause, refusal := causeOf(err)
@@ -125,7 +128,7 @@ func (t *Tally) Describe(out chan<- *prometheus.Desc) {
 // Collect implements prometheus.Collector.
 func (t *Tally) Collect(out chan<- prometheus.Metric) {
 	t = t.orUncounted()
-	out <- prometheus.MustNewConstMetric(badMessagesDesc, prometheus.CounterValue, float64(t.badMessages.Load()))
+	out <- prometheus.MustNewConstMetric(badMessagesDesc, prometheus.CounterValue, float64(t.BadMessages()))
 	for cause, text := range refusalTexts {
 		out <- prometheus.MustNewConstMetric(refusalsDesc, prometheus.CounterValue, float64(t.refusals[cause].Load()), text.label)
 	}

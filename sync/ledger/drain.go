@@ -41,7 +41,8 @@ type RegionStatus struct {
 	Drained bool      `json:"drained"`
 }
 
-func describeRegions(regions []wire.Region) []RegionStatus {
+// DescribeRegions never returns nil.
+func DescribeRegions(regions []wire.Region) []RegionStatus {
 	described := make([]RegionStatus, len(regions))
 	for i, region := range regions {
 		described[i] = RegionStatus{Name: region.Name, Drained: region.Drained}
@@ -54,12 +55,8 @@ func describeRegions(regions []wire.Region) []RegionStatus {
 
 // RequestDrain asks a worker to give a region's weight to the others, or to return it. It returns
 // all regions afterwards. The error wraps [bus.ErrNoAnswer] if NATS was reached and no worker was.
-func RequestDrain(ctx context.Context, endpoint bus.Endpoint, prefix wire.Prefix, region string, drained bool) ([]RegionStatus, error) {
-	request, err := json.Marshal(drainRequest{Version: drainVersion, Region: region, Drained: &drained})
-	if err != nil {
-		return nil, err
-	}
-	data, err := bus.Request(ctx, endpoint, prefix, drainCommand, request)
+func RequestDrain(ctx context.Context, ask bus.Ask, region string, drained bool) ([]RegionStatus, error) {
+	data, err := ask(ctx, drainCommand, wire.EncodeJSON(drainRequest{Version: drainVersion, Region: region, Drained: &drained}))
 	if err != nil {
 		return nil, err
 	}
@@ -95,12 +92,8 @@ func (w *Worker) serveDrain(msg *nats.Msg) {
 	if err != nil {
 		answer.Error = err.Error()
 	}
-	answer.Regions = describeRegions(regions)
-	data, err := json.Marshal(answer)
-	if err == nil {
-		err = msg.Respond(data)
-	}
-	if err != nil {
+	answer.Regions = DescribeRegions(regions)
+	if err := msg.Respond(wire.EncodeJSON(answer)); err != nil {
 		w.unsent.note(errorAttr(err))
 	}
 }

@@ -172,6 +172,6 @@ func (w *Worker) Status() Status {
 	if w.store.err != nil {
 		status.Redis, status.RedisError = "unreachable", w.store.err.Error()
 	}
-	status.Regions = describeRegions(w.store.pulse.Regions)
+	status.Regions = DescribeRegions(w.store.pulse.Regions)
 	return status
 }

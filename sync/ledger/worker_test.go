@@ -250,13 +250,18 @@ func TestWorkersShareTheBatches(t *testing.T) {
 func TestDrainOverNATS(t *testing.T) {
 	t.Parallel()
 	natsServer := testbed.StartNATS(t)
-	endpoint := bus.At(natsServer.URL())
+	under := func(prefix wire.Prefix) bus.Ask {
+		session, err := bus.Dial(bus.At(natsServer.URL()), prefix, "test")
+		testbed.Must(t, err)
+		t.Cleanup(session.Close)
+		return session.Asker(testbed.Patience)
+	}
 	startRig(t, natsServer.URL(), NewMemory(wallClock), nil).flush(slowLimit, 0)
-	if _, err := RequestDrain(t.Context(), endpoint, "other", "region1", true); !errors.Is(err, bus.ErrNoAnswer) {
+	if _, err := RequestDrain(t.Context(), under("other"), "region1", true); !errors.Is(err, bus.ErrNoAnswer) {
 		t.Errorf("under another prefix: %v", err)
 	}
 	for _, drained := range []bool{true, false} {
-		regions, err := RequestDrain(t.Context(), endpoint, "test", "region1", drained)
+		regions, err := RequestDrain(t.Context(), under("test"), "region1", drained)
 		if err != nil || len(regions) != 1 || regions[0].Drained != drained || regions[0].HeardAt.IsZero() {
 			t.Errorf("drained=%v: %+v, %v", drained, regions, err)
 		}

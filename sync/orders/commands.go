@@ -98,20 +98,17 @@ func describeBalance(b *ledger.Balance, limit *bucket.Limit) *Balance {
 	return described
 }
 
-// Ask makes one request on the deployment's admin subject for command, and returns the answer.
-type Ask = func(ctx context.Context, command string, data []byte) ([]byte, error)
-
 // Inspect returns the standing of a bucket that has a limit. It changes nothing.
-func Inspect(ctx context.Context, ask Ask, place *rules.Place) (Standing, error) {
+func Inspect(ctx context.Context, ask bus.Ask, place *rules.Place) (Standing, error) {
 	return call(ctx, ask, inspectCommand, command{Key: place.Key, Policy: place.Policy})
 }
 
 // Clear resets a bucket's consumption, its ban or both, in every region. It returns its standing before.
-func Clear(ctx context.Context, ask Ask, place *rules.Place, consumption, ban bool) (Standing, error) {
+func Clear(ctx context.Context, ask bus.Ask, place *rules.Place, consumption, ban bool) (Standing, error) {
 	return call(ctx, ask, resetCommand, command{Key: place.Key, Policy: place.Policy, Bucket: consumption, Ban: ban, BanFor: place.BanFor})
 }
 
-func call(ctx context.Context, ask Ask, name string, c command) (Standing, error) {
+func call(ctx context.Context, ask bus.Ask, name string, c command) (Standing, error) {
 	c.Version = version
 	data, err := ask(ctx, name, wire.EncodeJSON(c))
 	if err != nil {

@@ -47,24 +47,18 @@ func locatedSubject(prefix wire.Prefix, id int64) string {
 }
 
 // Locator returns an agent's subscription to the questions of [Locate]. It is silent while it has no rules.
-// refuse is told of each question that cannot be read.
-func Locator(prefix wire.Prefix, current func() *rules.Set, publish bus.Publisher, refuse func(subject string, why error)) bus.Subscription {
-	return bus.Subscription{Subject: locateSubject(prefix), MaxMessages: maxUnread, MaxBytes: maxUnreadBytes, Handle: func(msg *nats.Msg) {
+func Locator(prefix wire.Prefix, current func() *rules.Set, publish bus.Publisher) bus.Subscription {
+	return bus.Subscription{Subject: locateSubject(prefix), MaxMessages: maxUnread, MaxBytes: maxUnreadBytes, Hear: func(data []byte) error {
 		var q question
-		if err := decode(msg.Data, &q, &q.Version); err != nil {
-			refuse(locateSubject(prefix), err)
-			return
+		if err := decode(data, &q, &q.Version); err != nil {
+			return err
 		}
 		set := current()
 		if set == nil {
-			return
-		}
-		var attributes []rules.Attribute
-		for name, value := range q.Attributes {
-			attributes = append(attributes, rules.Attribute{Name: []byte(name), Value: []byte(value)})
+			return nil
 		}
 		answer := whereabouts{Version: version}
-		switch places, err := set.Locate(q.Rule, attributes); {
+		switch places, err := set.Locate(q.Rule, rules.AttributesOf(q.Attributes)); {
 		case err != nil:
 			answer.Error = err.Error()
 		case len(places) > maxPlaces:
@@ -73,18 +67,14 @@ func Locator(prefix wire.Prefix, current func() *rules.Set, publish bus.Publishe
 			answer.Places = places
 		}
 		_ = publish(locatedSubject(prefix, q.ID), wire.EncodeJSON(answer)) // the command asks again
+		return nil
 	}}
 }
 
 // Locate returns the buckets that attributes pick, as [rules.Set.Locate] does, from the first agent that finds any.
-func Locate(ctx context.Context, endpoint bus.Endpoint, prefix wire.Prefix, rule string, attributes map[string]string) ([]rules.Place, error) {
+func Locate(ctx context.Context, session *bus.Session, rule string, attributes map[string]string) ([]rules.Place, error) {
 	q := question{Version: version, ID: rand.Int64N(wire.MaxID), Rule: rule, Attributes: attributes}
-	answers := make(chan whereabouts, maxUnread)
-	session, err := bus.Dial(endpoint, prefix, "locate")
-	if err != nil {
-		return nil, err
-	}
-	defer session.Close()
+	prefix, answers := session.Prefix(), make(chan whereabouts, maxUnread)
 	if _, err := session.Conn().Subscribe(locatedSubject(prefix, q.ID), func(msg *nats.Msg) {
 		var answer whereabouts
 		if decode(msg.Data, &answer, &answer.Version) == nil && len(answers) < cap(answers) {

@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/quotasync/quotasync/bucket/rules"
 	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/wire"
@@ -38,8 +36,6 @@ type Config struct {
 	// Inspect returns the standing of a bucket that is decided at this agent.
 	Inspect func(key string) (Standing, bool)
 	Publish bus.Publisher
-	// Unreadable is told of each message that cannot be read.
-	Unreadable func(subject string, err error)
 	// Wait is how long answers may take. The default is 600 ms.
 	Wait time.Duration
 }
@@ -96,16 +92,9 @@ func NewStation(config Config) *Station {
 
 // Subscriptions returns what the station must hear. Beyond their bounds messages are dropped, and later ones make up for them.
 func (s *Station) Subscriptions() []bus.Subscription {
-	handler := func(hear func([]byte) error) nats.MsgHandler {
-		return func(msg *nats.Msg) {
-			if err := hear(msg.Data); err != nil {
-				s.config.Unreadable(msg.Subject, err)
-			}
-		}
-	}
 	return []bus.Subscription{
-		{Subject: askSubject(s.config.Prefix), Handle: handler(s.hearAsk), MaxMessages: 4 * maxWatchers, MaxBytes: 1 << 20},
-		{Subject: answerSubject(s.config.Prefix, s.config.Boot), Handle: handler(s.hearAnswer), MaxMessages: 2 * maxAgents, MaxBytes: 32 << 20},
+		{Subject: askSubject(s.config.Prefix), Hear: s.hearAsk, MaxMessages: 4 * maxWatchers, MaxBytes: 1 << 20},
+		{Subject: answerSubject(s.config.Prefix, s.config.Boot), Hear: s.hearAnswer, MaxMessages: 2 * maxAgents, MaxBytes: 32 << 20},
 	}
 }
 

@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/bucket/rules"
 	"github.com/quotasync/quotasync/sync/wire"
@@ -23,7 +21,7 @@ type network struct {
 	set      *rules.Set
 	now      atomic.Int64
 	nodes    []*node
-	handlers map[string][]func(*nats.Msg)
+	handlers map[string][]func([]byte)
 	sent     atomic.Int64
 }
 
@@ -41,7 +39,7 @@ func newNetwork(t *testing.T, regions ...string) *network {
 	if err != nil {
 		t.Fatal(err)
 	}
-	n := &network{t: t, set: set, handlers: map[string][]func(*nats.Msg){}}
+	n := &network{t: t, set: set, handlers: map[string][]func([]byte){}}
 	n.now.Store(epoch)
 	for _, region := range regions {
 		n.add(region, NewRecorder())
@@ -53,24 +51,26 @@ func (n *network) add(region string, recorder *Recorder) {
 	a := &node{recorder: recorder, Agent: Agent{Region: region, Name: fmt.Sprint(region, len(n.nodes)), Rules: "v1", UptimeSeconds: 1000}}
 	a.Station = NewStation(Config{
 		Prefix: wire.DefaultPrefix, Boot: int64(1 + len(n.nodes)), Recorder: recorder, Wait: time.Nanosecond,
-		Now:        func() time.Time { return time.Unix(n.now.Load(), 0) },
-		Self:       func() Self { return n.selfOf(a) },
-		Inspect:    func(key string) (Standing, bool) { return Standing{Key: key, Region: region}, key == a.holds },
-		Unreadable: func(_ string, err error) { n.t.Error(err) },
+		Now:     func() time.Time { return time.Unix(n.now.Load(), 0) },
+		Self:    func() Self { return n.selfOf(a) },
+		Inspect: func(key string) (Standing, bool) { return Standing{Key: key, Region: region}, key == a.holds },
 		Publish: func(subject string, data []byte) error {
 			n.sent.Add(1)
 			for _, handle := range n.handlers[subject] {
 				if !a.cut {
-					handle(&nats.Msg{Subject: subject, Data: data})
+					handle(data)
 				}
 			}
 			return nil
 		},
 	})
 	for _, s := range a.Subscriptions() {
-		n.handlers[s.Subject] = append(n.handlers[s.Subject], func(msg *nats.Msg) {
-			if !a.cut {
-				s.Handle(msg)
+		n.handlers[s.Subject] = append(n.handlers[s.Subject], func(data []byte) {
+			if a.cut {
+				return
+			}
+			if err := s.Hear(data); err != nil {
+				n.t.Error(err)
 			}
 		})
 	}

@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/wire"
 )
@@ -42,24 +40,17 @@ type Config struct {
 	Others []bus.Subscription
 }
 
-// Stats are a connection's counters.
-type Stats struct {
-	// Dropped counts batches that were not sent, and BadMessages those received that could not be read.
-	Dropped, BadMessages int64
-}
-
 // A Conn carries an agent's batches, replies and notices over NATS. It is safe for concurrent use.
 type Conn struct {
 	bus    *bus.Bus
 	logger *slog.Logger
-	tally  *bus.Tally
 	queue  chan queued
 
 	self            Presence
 	presenceSubject string
 
-	dropped, badMessages atomic.Int64
-	refused              bus.Episode
+	dropped atomic.Int64
+	refused bus.Episode
 
 	closing       sync.Once
 	stop, stopped chan struct{}
@@ -73,17 +64,17 @@ type queued struct {
 // Dial returns at once, and connects and reconnects in the background. It fails only for a malformed URL.
 func Dial(config Config) (*Conn, error) {
 	c := &Conn{
-		logger: cmp.Or(config.Logger, slog.Default()), tally: config.NATS.Tally, queue: make(chan queued, maxQueued),
+		logger: cmp.Or(config.Logger, slog.Default()), queue: make(chan queued, maxQueued),
 		stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	prefix := cmp.Or(config.Prefix, wire.DefaultPrefix)
 	c.self, c.presenceSubject = Presence{config.Name, config.Region, config.Boot}, presenceSubject(prefix, config.Region)
 	subscriptions := []bus.Subscription{
-		subscribe(c, prefix.Replies(config.Boot), (*wire.Reply).Decode, config.OnReply),
-		subscribe(c, prefix.Notices(), (*wire.Notices).Decode, config.OnNotices),
+		subscribe(prefix.Replies(config.Boot), (*wire.Reply).Decode, config.OnReply),
+		subscribe(prefix.Notices(), (*wire.Notices).Decode, config.OnNotices),
 	}
 	if config.OnPresence != nil {
-		subscriptions = append(subscriptions, subscribe(c, c.presenceSubject, (*Presence).decode, config.OnPresence))
+		subscriptions = append(subscriptions, subscribe(c.presenceSubject, (*Presence).decode, config.OnPresence))
 	}
 	var err error
 	c.bus, err = bus.Open(bus.Config{NATS: config.NATS, Name: config.Name, Logger: c.logger, Subscriptions: append(subscriptions, config.Others...)})
@@ -94,18 +85,15 @@ func Dial(config Config) (*Conn, error) {
 	return c, nil
 }
 
-func subscribe[M wire.Reply | wire.Notices | Presence](c *Conn, subject string, decode func(*M, []byte) error, hear func(*M)) bus.Subscription {
-	handle := func(msg *nats.Msg) {
+func subscribe[M wire.Reply | wire.Notices | Presence](subject string, decode func(*M, []byte) error, hear func(*M)) bus.Subscription {
+	return bus.Subscription{Subject: subject, MaxMessages: maxUnread, MaxBytes: maxUnreadBytes, Hear: func(data []byte) error {
 		message := new(M)
-		err := decode(message, msg.Data)
+		err := decode(message, data)
 		if err == nil {
 			hear(message)
-			return
 		}
-		c.badMessages.Add(1)
-		c.tally.BadMessage(c.logger, subject, err)
-	}
-	return bus.Subscription{Subject: subject, Handle: handle, MaxMessages: maxUnread, MaxBytes: maxUnreadBytes}
+		return err
+	}}
 }
 
 // Send takes over a batch, and never blocks. A batch that cannot go now is
@@ -157,10 +145,8 @@ func (c *Conn) Publish(subject string, data []byte) error { return c.bus.Publish
 // Connected reports whether NATS is reachable. The ledger behind it may still not be.
 func (c *Conn) Connected() bool { return c.bus.Connected() }
 
-// Stats returns the counters.
-func (c *Conn) Stats() Stats {
-	return Stats{Dropped: c.dropped.Load(), BadMessages: c.badMessages.Load()}
-}
+// Dropped counts the batches that were not sent.
+func (c *Conn) Dropped() int64 { return c.dropped.Load() }
 
 // Close writes the batches that it holds, and disconnects.
 func (c *Conn) Close() {

@@ -21,8 +21,8 @@ func TestSendDropsWhileDisconnected(t *testing.T) {
 	for range 2 * maxQueued {
 		conn.Send(&wire.Batch{})
 	}
-	if stats := conn.Stats(); conn.Connected() || stats.Dropped != 2*maxQueued {
-		t.Errorf("connected: %v; %+v", conn.Connected(), stats)
+	if conn.Connected() || conn.Dropped() != 2*maxQueued {
+		t.Errorf("connected: %v; dropped %d", conn.Connected(), conn.Dropped())
 	}
 }
 
@@ -37,8 +37,9 @@ func TestConnHearsItsOwnRepliesAndWritesBeforeClosing(t *testing.T) {
 	if _, err := ledger.Subscribe("test.flush", func(*nats.Msg) { batches.Add(1) }); err != nil {
 		t.Fatal(err)
 	}
+	tally := new(bus.Tally)
 	conn, err := Dial(Config{
-		NATS: bus.At(url), Prefix: "test", Boot: 1, Logger: slog.New(slog.DiscardHandler),
+		NATS: bus.Endpoint{URLs: []string{url}, Tally: tally}, Prefix: "test", Boot: 1, Logger: slog.New(slog.DiscardHandler),
 		OnReply: func(r *wire.Reply) { replies.Add(r.Seq) }, OnNotices: func(*wire.Notices) { notices.Add(1) },
 	})
 	if err != nil {
@@ -53,8 +54,8 @@ func TestConnHearsItsOwnRepliesAndWritesBeforeClosing(t *testing.T) {
 	_ = ledger.Publish("test.reply.1", []byte("not a reply"))
 	_ = ledger.Publish("test.reply.1", (&wire.Reply{Seq: 7}).Append(nil))
 	testbed.Eventually(t, "the reply", func() bool { return replies.Load() > 0 })
-	if stats := conn.Stats(); replies.Load() != 7 || stats.BadMessages != 1 {
-		t.Errorf("heard %d; %+v", replies.Load(), stats)
+	if replies.Load() != 7 || tally.BadMessages() != 1 {
+		t.Errorf("heard %d, and refused %d", replies.Load(), tally.BadMessages())
 	}
 
 	for range maxQueued {

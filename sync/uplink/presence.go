@@ -2,7 +2,6 @@ package uplink
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 
 	"github.com/quotasync/quotasync/sync/wire"
@@ -29,21 +28,13 @@ func presenceSubject(prefix wire.Prefix, region string) string {
 	return fmt.Sprintf("%s.presence.%x", prefix, digest[:8])
 }
 
-func (p *Presence) encode() []byte {
-	encoded, _ := json.Marshal(presenceMessage{presenceVersion, *p}) // strings and numbers cannot fail
-	return encoded
-}
+func (p *Presence) encode() []byte { return wire.EncodeJSON(presenceMessage{presenceVersion, *p}) }
 
 func (p *Presence) decode(data []byte) error {
 	var message presenceMessage
-	if err := json.Unmarshal(data, &message); err != nil {
-		return err
-	}
-	if message.Version != presenceVersion {
-		return fmt.Errorf("presence has version %d, want %d", message.Version, presenceVersion)
-	}
+	err := wire.DecodeJSON(data, &message, &message.Version, presenceVersion)
 	*p = message.Presence
-	return nil
+	return err
 }
 
 // Announce sends this agent's Presence, if NATS is there to take it. On a link that has just

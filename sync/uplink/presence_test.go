@@ -1,11 +1,8 @@
 package uplink
 
 import (
-	"context"
 	"strings"
 	"testing"
-
-	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
 func TestPresenceKeepsItsFormat(t *testing.T) {
@@ -19,19 +16,5 @@ func TestPresenceKeepsItsFormat(t *testing.T) {
 	}
 	if subject := presenceSubject("qs", "eu.west >"); strings.Count(subject, ".") != 2 || strings.ContainsAny(subject, " >") {
 		t.Errorf("a region's name shapes the subject %q", subject)
-	}
-}
-
-func TestRefusedNeedsEveryServerToRefuse(t *testing.T) {
-	up, down := testbed.StartNATS(t).URL(), testbed.FreeAddr(t)
-	if !Refused(t.Context(), []string{down, "nats://user:secret@" + down}) {
-		t.Error("closed ports did not refuse")
-	}
-	if Refused(t.Context(), []string{down + ", " + up}) {
-		t.Error("refused, although one server is up")
-	}
-	ended, cancel := context.WithCancel(t.Context())
-	if cancel(); Refused(ended, []string{up}) {
-		t.Error("running out of time counted as a refusal")
 	}
 }

@@ -5,13 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
-// Ask makes one request on the deployment's admin subject for command, and returns the answer.
-type Ask = func(ctx context.Context, command string, data []byte) ([]byte, error)
-
-func call(ctx context.Context, ask Ask, command string, request []byte) (answer piece, err error) {
+func call(ctx context.Context, ask bus.Ask, command string, request []byte) (answer piece, err error) {
 	data, err := ask(ctx, command, request)
 	if err != nil {
 		return answer, err
@@ -26,14 +24,14 @@ func call(ctx context.Context, ask Ask, command string, request []byte) (answer 
 }
 
 // fetch visits every piece that a query asks for. An item may be in more than one.
-func fetch(ctx context.Context, ask Ask, q query, visit func(piece) error) error {
+func fetch(ctx context.Context, ask bus.Ask, q query, visit func(piece) error) error {
 	return scan(func(cursor uint64) (piece, error) {
 		q.Version, q.Cursor = version, cursor
 		return call(ctx, ask, readCommand, wire.EncodeJSON(q))
 	}, visit)
 }
 
-func fetchPages(ctx context.Context, ask Ask) (map[page]bool, error) {
+func fetchPages(ctx context.Context, ask bus.Ask) (map[page]bool, error) {
 	pages := map[page]bool{}
 	return pages, fetch(ctx, ask, query{Kind: "pages"}, func(found piece) error {
 		for _, p := range found.Pages {
@@ -44,7 +42,7 @@ func fetchPages(ctx context.Context, ask Ask) (map[page]bool, error) {
 }
 
 // Export emits all usage, as pieces for [Import]. Their order matters.
-func Export(ctx context.Context, ask Ask, emit func(json.RawMessage) error) error {
+func Export(ctx context.Context, ask bus.Ask, emit func(json.RawMessage) error) error {
 	// What vouches for the totals is read before them and restored after them.
 	var vouchers []piece
 	for _, kind := range []string{"marks", "runs"} {
@@ -70,13 +68,13 @@ func Export(ctx context.Context, ask Ask, emit func(json.RawMessage) error) erro
 }
 
 // Import merges a piece from [Export] into a ledger, which may be in use and may have it already.
-func Import(ctx context.Context, ask Ask, exported json.RawMessage) error {
+func Import(ctx context.Context, ask bus.Ask, exported json.RawMessage) error {
 	_, err := call(ctx, ask, importCommand, wire.EncodeJSON(exported)) // compact, however the backup was indented
 	return err
 }
 
 // Dismiss stops periods from waiting for a run that will never report again.
-func Dismiss(ctx context.Context, ask Ask, run string) error {
+func Dismiss(ctx context.Context, ask bus.Ask, run string) error {
 	_, err := call(ctx, ask, dismissCommand, wire.EncodeJSON(query{Version: version, Run: run}))
 	return err
 }

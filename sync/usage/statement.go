@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/quotasync/quotasync/bucket"
+	"github.com/quotasync/quotasync/sync/bus"
 )
 
 // lateAfter is how far a run may be behind, in a period that goes on, before it is called outstanding.
@@ -89,7 +90,7 @@ type reader struct {
 }
 
 // Read returns a statement from the ledger.
-func Read(ctx context.Context, ask Ask, request Request) (*Statement, error) {
+func Read(ctx context.Context, ask bus.Ask, request Request) (*Statement, error) {
 	r := reader{request: request, rows: map[rowKey]*Row{}, zones: map[string]bool{}}
 	r.Statement = Statement{Rule: request.Rule, Outstanding: []Outstanding{}, Losses: []Loss{}, By: []string{}, Rows: []Row{}}
 	for name, value := range request.Attributes {
@@ -131,7 +132,7 @@ func Read(ctx context.Context, ask Ask, request Request) (*Statement, error) {
 	return &r.Statement, nil
 }
 
-func (r *reader) readPage(ctx context.Context, ask Ask, p page) error {
+func (r *reader) readPage(ctx context.Context, ask bus.Ask, p page) error {
 	seen := map[string]bool{}
 	return fetch(ctx, ask, query{Kind: "cells", Page: p}, func(found piece) error {
 		closed := setOf(found.Closed)
