@@ -57,7 +57,7 @@ func NewClient(name, value string, sensitive bool) (Client, error) {
 	case kind == methodKind:
 		plain = appendFolded(nil, plain, 'a', 'A')
 	}
-	return Client{name, string(appendValue(nil, plain, sensitive)[1:])}, nil
+	return Client{name, keyText(plain, sensitive)}, nil
 }
 
 // appendClientAddress takes an IPv6 client to be its /64, within which it can pick any address.
@@ -99,7 +99,7 @@ func isPrintable(text string) bool {
 // Hidden returns the client with its value as a prefix and a hash.
 func (c Client) Hidden() Client {
 	if plain, _ := url.PathUnescape(c.Value); !strings.Contains(c.Value, "#") {
-		c.Value = string(appendValue(nil, []byte(plain), true)[1:])
+		c.Value = keyText([]byte(plain), true)
 	}
 	return c
 }

@@ -144,9 +144,9 @@ func Spellings(name, value string) []string {
 	var scratch bucket.Request
 	v := NewDescriber(nil).set.newView([]Attribute{{[]byte(name), []byte(value)}}, &scratch)
 	normal := v.value(attribute{name, kindOf(name)})
-	spellings := []string{value, string(normal), string(appendValue(nil, normal, true)[1:])}
+	spellings := []string{value, string(normal), keyText(normal, true)}
 	if len(normal) > maxDescribed {
-		spellings = append(spellings, string(appendValue(nil, normal, false)[1:]))
+		spellings = append(spellings, keyText(normal, false))
 	}
 	return spellings
 }

@@ -201,7 +201,7 @@ func jsonString(text string) []byte {
 // linkDomains names the Envoy limits, once it is known which values are sensitive.
 func (p *parser) linkDomains() {
 	for _, d := range p.domains {
-		name := nameText(d.name, false)
+		name := keyText([]byte(d.name), false)
 		d.overrideRule = p.envoyRuleName(d, name+".override")
 		p.linkDescriptors(d, &d.root, name, nil)
 	}
@@ -210,9 +210,9 @@ func (p *parser) linkDomains() {
 // linkDescriptors names limits as envoyproxy/ratelimit names their statistics: domain.key.key_value.
 func (p *parser) linkDescriptors(d *domain, parent *descriptorNode, parentName string, parentBy []string) {
 	for _, n := range parent.inOrder {
-		name, by := parentName+"."+nameText(n.key, false), parentBy
+		name, by := parentName+"."+keyText([]byte(n.key), false), parentBy
 		if n.value != "" {
-			name += "_" + nameText(n.value, p.set.sensitive[n.key])
+			name += "_" + keyText([]byte(n.value), p.set.sensitive[n.key])
 		}
 		name = p.envoyRuleName(d, name)
 		if n.value == "" || n.pattern != nil && !n.pooled {
@@ -231,11 +231,6 @@ func (p *parser) linkDescriptors(d *domain, parent *descriptorNode, parentName s
 		}
 		p.linkDescriptors(d, n, name, by)
 	}
-}
-
-// nameText makes text printable the way a key does.
-func nameText(text string, sensitive bool) string {
-	return string(appendValue(nil, []byte(text), sensitive)[1:])
 }
 
 // envoyRuleName shortens a name to the length allowed, and checks that no native rule has it.

@@ -1,10 +1,11 @@
 package rules
 
 import (
-	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/bucket/userfile"
@@ -112,80 +113,47 @@ func (s *Set) explainClause(all clause, v *view) string {
 	return strings.Join(facts, " and ")
 }
 
-// A FreshStart is a rule whose buckets forget what was used when one set replaces another.
-type FreshStart struct {
-	Rule string `json:"rule"`
-	Why  string `json:"why"`
-}
-
-// FreshStarts lists the rules of both sets whose buckets, or some of them, start afresh in next.
-func FreshStarts(running, next *Set) []FreshStart {
-	before := map[string]*Rule{}
-	for _, rule := range running.listed {
-		before[rule.Name] = rule
+// source says where a limit that the rule gave to the request comes from.
+func (s *Set) source(r *Rule, limit *tier, v *view) string {
+	if set := s.live.overrideFor(r, v); set != nil {
+		text := "override set " + set.from.Target()
+		if !set.from.Until.IsZero() {
+			text += ", until " + set.from.Until.UTC().Format(time.RFC3339)
+		}
+		return text
 	}
-	var all []FreshStart
-	for _, rule := range next.listed {
-		if old := before[rule.Name]; old != nil && len(old.policies()) > 0 && len(rule.policies()) > 0 {
-			if why := cmp.Or(bucketChange(old, rule), shapeChange(old.tier, rule.tier), overrideChange(old, rule), planChange(old, rule)); why != "" {
-				all = append(all, FreshStart{rule.Name, why})
-			}
+	for i := range r.overrides {
+		if limit == &r.overrides[i].tier {
+			return fmt.Sprintf("override %d of the rule", i+1)
 		}
 	}
-	return all
+	switch plan, through := s.live.planOf(r, v); {
+	case r.plans[plan] != nil:
+		return fmt.Sprintf("plan %s, as %s is %s", plan, through.name, s.show(through.name, v.value(through)))
+	case plan != "" && len(r.plans) > 0:
+		return "the rule's limit, as it does not list plan " + plan
+	}
+	return "the rule's limit"
 }
 
-func bucketChange(old, next *Rule) string {
-	if !slices.Equal(old.By, next.By) {
-		return fmt.Sprintf("by changes from [%s] to [%s]", strings.Join(old.By, ", "), strings.Join(next.By, ", "))
-	}
-	if !slices.Equal(old.keyParts, next.keyParts) {
-		return "its ipv6_prefix changes, or which of its attributes are sensitive"
-	}
-	return ""
+// Terms is a policy in a form that survives JSON.
+type Terms struct{ bucket.Policy }
+
+// termsJSON hides the policy's Zone behind its name.
+type termsJSON struct {
+	bucket.Policy
+	Zone string
 }
 
-func shapeChange(old, next tier) string {
-	switch {
-	case old.policy == nil || next.policy == nil || string(old.keyPrefix) == string(next.keyPrefix):
-		return ""
-	case old.policy.Algorithm != next.policy.Algorithm:
-		return fmt.Sprintf("the algorithm changes from %s to %s", old.policy.Algorithm, next.policy.Algorithm)
-	case old.policy.ZoneName() != next.policy.ZoneName():
-		return fmt.Sprintf("the timezone changes from %s to %s", cmp.Or(old.policy.ZoneName(), "UTC"), cmp.Or(next.policy.ZoneName(), "UTC"))
-	}
-	return fmt.Sprintf("the period changes from %s to %s", old.text, next.text)
-}
+// MarshalJSON implements json.Marshaler.
+func (t Terms) MarshalJSON() ([]byte, error) { return json.Marshal(termsJSON{t.Policy, t.ZoneName()}) }
 
-// overrideChange pairs overrides by their match. One with no partner is held against the other rule's own limit.
-func overrideChange(old, next *Rule) string {
-	before, after := old.tiersByMatch(), next.tiersByMatch()
-	for _, o := range slices.Concat(next.overrides, old.overrides) {
-		match := o.match.identity()
-		from, to := cmp.Or(before[match], &old.tier), cmp.Or(after[match], &next.tier)
-		if why := shapeChange(*from, *to); why != "" {
-			return "for the clients of an override, " + why
-		}
+// UnmarshalJSON implements json.Unmarshaler.
+func (t *Terms) UnmarshalJSON(data []byte) error {
+	var read termsJSON
+	err := json.Unmarshal(data, &read)
+	if t.Policy = read.Policy; err == nil && read.Zone != "" {
+		t.Zone, err = time.LoadLocation(read.Zone)
 	}
-	return ""
-}
-
-func (r *Rule) tiersByMatch() map[string]*tier {
-	tiers := map[string]*tier{}
-	for i := range slices.Backward(r.overrides) {
-		tiers[r.overrides[i].match.identity()] = &r.overrides[i].tier
-	}
-	return tiers
-}
-
-// identity is equal for selectors that are written alike.
-func (s selector) identity() string {
-	var text []byte
-	for _, all := range s {
-		for _, c := range all {
-			text = fmt.Appendf(text, "%s=%q", c.name, c.written)
-		}
-		text = append(text, '|')
-	}
-	return string(text)
+	return err
 }

@@ -22,8 +22,8 @@ func TestExplain(t *testing.T) {
 	want := []Explanation{
 		{Rule: "orders", Applies: true, Why: "the request fits its match", Limit: "9/s", Source: "override 1 of the rule", Policy: got[0].Policy,
 			Key: "orders:t1000:7", Cost: 2},
-		{Rule: "writes", Why: `method is "GET", not "POST" or "PUT"; api_key is "` + nameText("abc", true) + `", not "` +
-			nameText("topsecret", true) + `"; the request has no tenant`},
+		{Rule: "writes", Why: `method is "GET", not "POST" or "PUT"; api_key is "` + keyText([]byte("abc"), true) + `", not "` +
+			keyText([]byte("topsecret"), true) + `"; the request has no tenant`},
 		{Rule: "user", Why: `its parent "writes" does not apply`},
 		{Rule: "outside", Why: `excepted, as ip is "10.0.0.1"`},
 		{Rule: "login", Refuses: true, Why: "the request has no user to pick a bucket by, which the rule requires"},

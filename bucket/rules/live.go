@@ -2,7 +2,6 @@ package rules
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -155,89 +154,4 @@ groups:
 		}
 	}
 	return nil
-}
-
-// source says where a limit that the rule gave to the request comes from.
-func (s *Set) source(r *Rule, limit *tier, v *view) string {
-	if set := s.live.overrideFor(r, v); set != nil {
-		text := "override set " + set.from.Target()
-		if !set.from.Until.IsZero() {
-			text += ", until " + set.from.Until.UTC().Format(time.RFC3339)
-		}
-		return text
-	}
-	for i := range r.overrides {
-		if limit == &r.overrides[i].tier {
-			return fmt.Sprintf("override %d of the rule", i+1)
-		}
-	}
-	switch plan, through := s.live.planOf(r, v); {
-	case r.plans[plan] != nil:
-		return fmt.Sprintf("plan %s, as %s is %s", plan, through.name, s.show(through.name, v.value(through)))
-	case plan != "" && len(r.plans) > 0:
-		return "the rule's limit, as it does not list plan " + plan
-	}
-	return "the rule's limit"
-}
-
-// Sensitive reports whether an attribute's values may leave the process only as a prefix and a hash.
-func (s *Set) Sensitive(name string) bool { return s.sensitive[name] }
-
-// Outline returns a rule file with just enough of the set to check plans and overrides against.
-// It holds no attribute's value, and so may leave the agent.
-func (s *Set) Outline() File {
-	type rule struct {
-		Name      string            `json:"name"`
-		By        []string          `json:"by,omitempty"`
-		Limit     string            `json:"limit"`
-		Algorithm string            `json:"algorithm,omitempty"`
-		Mode      string            `json:"mode,omitempty"`
-		Plans     map[string]string `json:"plans,omitempty"`
-	}
-	// A count of 0 suits every algorithm and mode.
-	const anyLimit = "0/s"
-	outline := struct {
-		Sensitive []string `json:"sensitive"`
-		Rules     []rule   `json:"rules"`
-	}{append([]string{}, slices.Sorted(maps.Keys(s.sensitive))...), []rule{}}
-	for _, r := range s.rules {
-		brief := rule{Name: r.Name, By: r.By, Limit: anyLimit, Plans: map[string]string{}}
-		if r.common.algorithmGiven {
-			brief.Algorithm = r.common.Algorithm.String()
-		}
-		if r.common.Strict {
-			brief.Mode = "strict"
-		}
-		for name := range r.plans {
-			brief.Plans[name] = anyLimit
-		}
-		outline.Rules = append(outline.Rules, brief)
-	}
-	data, err := json.Marshal(outline)
-	if err != nil {
-		panic(err) // it holds only strings
-	}
-	return File{"outline", data}
-}
-
-// Terms is a policy in a form that survives JSON.
-type Terms struct{ bucket.Policy }
-
-// termsJSON hides the policy's Zone behind its name.
-type termsJSON struct {
-	bucket.Policy
-	Zone string
-}
-
-// MarshalJSON implements json.Marshaler.
-func (t Terms) MarshalJSON() ([]byte, error) { return json.Marshal(termsJSON{t.Policy, t.ZoneName()}) }
-
-// UnmarshalJSON implements json.Unmarshaler.
-func (t *Terms) UnmarshalJSON(data []byte) error {
-	var read termsJSON
-	err := json.Unmarshal(data, &read)
-	if t.Policy = read.Policy; err == nil && read.Zone != "" {
-		t.Zone, err = time.LoadLocation(read.Zone)
-	}
-	return err
 }

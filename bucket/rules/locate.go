@@ -38,7 +38,7 @@ func (s *Set) Locate(name string, attrs []Attribute) (places []Place, err error)
 		if part := v.firstAbsent(rule.keyParts); part == nil {
 			places = append(places, s.place(rule, &v, &request))
 		} else if name != "" {
-			return nil, fmt.Errorf("rule %s needs the attribute %s to pick a bucket", userfile.Quote(name), userfile.Quote(part.name))
+			return nil, rule.lacks(part)
 		}
 	}
 	switch {

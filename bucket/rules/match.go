@@ -50,11 +50,15 @@ func (s *Set) MatchRule(rule []byte, attrs []Attribute, delta bucket.Tokens, int
 	}
 	named.captureFromPath(&v)
 	if part := v.firstAbsent(named.keyParts); part != nil {
-		return fmt.Errorf("rule %s needs the attribute %s to pick a bucket", userfile.Quote(named.Name), userfile.Quote(part.name))
+		return named.lacks(part)
 	}
 	into.Force = true
 	named.claim(&v, saturate(delta), into)
 	return nil
+}
+
+func (r *Rule) lacks(part *keyPart) error {
+	return fmt.Errorf("rule %s needs the attribute %s to pick a bucket", userfile.Quote(r.Name), userfile.Quote(part.name))
 }
 
 // captureFromPath takes the captures of the rule and its parents, whatever their other conditions say.

@@ -88,7 +88,7 @@ func (p *parser) choice(n *yaml.Node, what string, options []string) (position i
 	if !ok {
 		return 0, false
 	}
-	position = slices.Index(options, strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(squeeze(text))))
+	position = userfile.Choose(text, options)
 	if position < 0 {
 		p.fail(n, "unknown %s %s%s", what, userfile.Quote(text), userfile.Suggest(text, options))
 		return 0, false
@@ -101,7 +101,7 @@ func (p *parser) count(n *yaml.Node, what string, least, most bucket.Tokens) (co
 	if !ok {
 		return 0, false
 	}
-	count, err := parseCount(text)
+	count, err := ParseCount(text)
 	switch {
 	case err != nil:
 		p.fail(n, "%s: %v", what, err)

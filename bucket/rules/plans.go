@@ -2,8 +2,6 @@ package rules
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -53,16 +51,6 @@ func (r *Rule) Plans() map[string]string {
 		limits[name] = limit.text
 	}
 	return limits
-}
-
-// planChange pairs plans by name. One with no partner is held against the other rule's own limit.
-func planChange(old, next *Rule) string {
-	for _, name := range slices.Concat(slices.Sorted(maps.Keys(next.plans)), slices.Sorted(maps.Keys(old.plans))) {
-		if why := shapeChange(*cmp.Or(old.plans[name], &old.tier), *cmp.Or(next.plans[name], &next.tier)); why != "" {
-			return fmt.Sprintf("on plan %s, %s", userfile.Quote(name), why)
-		}
-	}
-	return ""
 }
 
 // An Assignment puts a client on a plan.

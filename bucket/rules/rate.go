@@ -89,7 +89,7 @@ func parseRate(text string) (rate Rate, err error) {
 	} else {
 		return rate, errors.New("want a count and a period, such as 100/s, 3/5m or 1000/day, or unlimited")
 	}
-	if rate.Count, err = parseCount(count); err != nil {
+	if rate.Count, err = ParseCount(count); err != nil {
 		return rate, err
 	}
 	if rate.Period, rate.Calendar, err = parseSpan(period); err == nil && rate.Period < bucket.MinPeriod {
@@ -101,8 +101,8 @@ func parseRate(text string) (rate Rate, err error) {
 // squeeze trims text, and makes each run of spaces of any kind a single one.
 func squeeze(text string) string { return strings.Join(strings.Fields(text), " ") }
 
-// parseCount reads a whole number such as 1000, 1,000 or 1.5k.
-func parseCount(text string) (bucket.Tokens, error) {
+// ParseCount reads a whole number such as 1000, 1,000 or 1.5k.
+func ParseCount(text string) (bucket.Tokens, error) {
 	parts := countForm.FindStringSubmatch(strings.ToLower(squeeze(text)))
 	if parts == nil || len(text) > 40 {
 		return 0, fmt.Errorf("%s is not a whole number of 0 or more, such as 1000, 1,000 or 10k", userfile.Quote(text))

@@ -13,10 +13,12 @@ import (
 // maxFileSize bounds a rule file. A larger one is refused.
 const maxFileSize = 16 << 20
 
-// A File is a rule file's content, and the name that errors call it by.
+// A File is a rule file's content, and the name that errors call it by. The ledger, backups and
+// state folders keep it as JSON.
 type File struct {
-	Name string
-	Data []byte
+	Name string `json:"name"`
+	// Data is bytes, and so base64, because a rule file need not be UTF-8.
+	Data []byte `json:"data"`
 }
 
 // Load reads and parses a file or a folder.

@@ -56,6 +56,9 @@ func (s *Set) TrustedProxies() []netip.Prefix { return s.trustedProxies }
 // Headers returns the attributes that `headers` adds.
 func (s *Set) Headers() []Header { return s.headers }
 
+// Sensitive reports whether an attribute's values may leave the process only as a prefix and a hash.
+func (s *Set) Sensitive(name string) bool { return s.sensitive[name] }
+
 // A Rule gives the requests that it selects a limit.
 type Rule struct {
 	Name string

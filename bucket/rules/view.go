@@ -151,3 +151,8 @@ func appendValue(key, value []byte, sensitive bool) []byte {
 	}
 	return bucket.AppendValue(key, value)
 }
+
+// keyText returns a value as a key has it.
+func keyText(value []byte, sensitive bool) string {
+	return string(appendValue(nil, value, sensitive)[1:])
+}

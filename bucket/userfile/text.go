@@ -1,5 +1,5 @@
-// Package userfile reads files as people write and save them, and words their faults. Rule files
-// and scenarios share it.
+// Package userfile reads files as people write and save them, and words their faults. Rule files,
+// scenarios, lists of plans and settings share it.
 //
 //	data, err := userfile.Read(path, 1<<20)
 //	text := userfile.ToUTF8(data)
@@ -21,14 +21,19 @@ import (
 )
 
 // Read returns a file's content. One of over maxSize bytes, a whole number of MiB, is refused.
-func Read(name string, maxSize int) ([]byte, error) {
+func Read(name string, maxSize int64) ([]byte, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, int64(maxSize)+1))
-	if len(data) > maxSize {
+	return ReadFrom(file, name, maxSize)
+}
+
+// ReadFrom is Read for what is open already, such as standard input.
+func ReadFrom(input io.Reader, name string, maxSize int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(input, maxSize+1))
+	if int64(len(data)) > maxSize {
 		return nil, fmt.Errorf("%s is larger than %d MiB", name, maxSize>>20)
 	}
 	return data, err

@@ -2,6 +2,7 @@ package userfile
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -13,6 +14,20 @@ func Quote(text string) string {
 		return strconv.Quote(text[:most]) + "..."
 	}
 	return strconv.Quote(text)
+}
+
+// Plural returns a count and its noun, as in "2 rules".
+func Plural(count int, noun string) string {
+	if count != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(count, " ", noun)
+}
+
+// Choose returns the position of the option that text names, or -1. Letter case does not matter, and a hyphen
+// or a space may stand for an underscore.
+func Choose(text string, options []string) int {
+	return slices.Index(options, strings.ReplaceAll(strings.Join(strings.Fields(strings.ToLower(text)), "_"), "-", "_"))
 }
 
 // Suggest returns the end of a message about an unknown word: the nearest known one, or else a short list of all.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/sync/audit"
 )
 
@@ -56,7 +57,7 @@ It is safe to run again, and then changes only what is given.`,
 			state = "is created"
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "stream %s %s; it keeps up to %s and %s, in %s\n",
-			stream.Name, state, new(longSpan(stream.MaxAge)), new(byteSize(stream.MaxBytes)), plural(stream.Replicas, "replica"))
+			stream.Name, state, new(longSpan(stream.MaxAge)), new(byteSize(stream.MaxBytes)), userfile.Plural(stream.Replicas, "replica"))
 		return err
 	}
 	return cmd
@@ -131,9 +132,9 @@ func printAuditReport(out io.Writer, r *audit.Report) {
 	}
 	verdict, open := "intact", 0
 	if !r.Intact {
-		verdict = "NOT INTACT, " + plural(len(r.Problems)+r.Unlisted, "problem")
+		verdict = "NOT INTACT, " + userfile.Plural(len(r.Problems)+r.Unlisted, "problem")
 	}
-	fmt.Fprintf(out, "%s: %d decisions in %d batches, from %s\n", verdict, r.Decisions, r.Batches, plural(len(r.Chains), "run"))
+	fmt.Fprintf(out, "%s: %d decisions in %d batches, from %s\n", verdict, r.Decisions, r.Batches, userfile.Plural(len(r.Chains), "run"))
 	for _, c := range r.Chains {
 		if !c.Closed {
 			open++
@@ -143,7 +144,7 @@ func printAuditReport(out io.Writer, r *audit.Report) {
 		}
 	}
 	if open > 0 {
-		fmt.Fprintf(out, "%s still going or not stopped cleanly: the last decisions of such a run may be absent\n", plural(open, "run"))
+		fmt.Fprintf(out, "%s still going or not stopped cleanly: the last decisions of such a run may be absent\n", userfile.Plural(open, "run"))
 	}
 	if r.Oldest > 1 {
 		fmt.Fprintf(out, "batches before sequence %d have aged out\n", r.Oldest)

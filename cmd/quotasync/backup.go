@@ -36,11 +36,11 @@ type backup struct {
 	Version int       `json:"version"`
 	TakenAt time.Time `json:"taken_at"`
 	// RulesVersion is 0, and Rules empty, if no set had been pushed.
-	RulesVersion int64                `json:"rules_version"`
-	Rules        []catalog.SourceFile `json:"rules"`
-	Plans        []rules.Assignment   `json:"plans"`
-	Overrides    []rules.Override     `json:"overrides"`
-	Usage        []json.RawMessage    `json:"usage"`
+	RulesVersion int64              `json:"rules_version"`
+	Rules        []rules.File       `json:"rules"`
+	Plans        []rules.Assignment `json:"plans"`
+	Overrides    []rules.Override   `json:"overrides"`
+	Usage        []json.RawMessage  `json:"usage"`
 }
 
 type backupResult struct {
@@ -55,7 +55,7 @@ func (r *backupResult) String() string {
 	if r.RulesVersion > 0 {
 		set = fmt.Sprint("rules version ", r.RulesVersion)
 	}
-	return fmt.Sprintf("%s, %s, %s, and usage", set, plural(r.Assignments, "plan assignment"), plural(r.Overrides, "override"))
+	return fmt.Sprintf("%s, %s, %s, and usage", set, userfile.Plural(r.Assignments, "plan assignment"), userfile.Plural(r.Overrides, "override"))
 }
 
 func init() {
@@ -112,7 +112,7 @@ func (s *catalogSession) takeBackup(ctx context.Context) (b backup, err error) {
 		if err != nil {
 			return b, err
 		}
-		b.Rules = catalog.Sources(set)
+		b.Rules = set.Files()
 	}
 	if b.Plans, err = s.Assignments(ctx); err != nil {
 		return b, err
@@ -169,7 +169,7 @@ func readBackup(data []byte) (b backup, set *rules.Set, err error) {
 		}
 	}
 	if len(b.Rules) > 0 {
-		set, err = catalog.Compile(b.Rules)
+		set, err = rules.Parse(b.Rules...)
 	}
 	return b, set, err
 }

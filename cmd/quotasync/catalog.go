@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/catalog"
 )
@@ -122,7 +123,7 @@ func finish[T interface{ outcome() *delivered }](ctx context.Context, c *catalog
 		}
 	})
 	if failed := len(d.Lagging) + len(d.Refusing); err == nil && failed > 0 {
-		return fmt.Errorf("the change was made, but is not in force on %s", plural(failed, "agent"))
+		return fmt.Errorf("the change was made, but is not in force on %s", userfile.Plural(failed, "agent"))
 	}
 	return err
 }
@@ -144,7 +145,7 @@ func (d *delivery) sort(view catalog.View, change catalog.Mark, ofRules bool) {
 }
 
 func (d *delivery) print(w io.Writer) {
-	fmt.Fprintf(w, "in force on %s\n", plural(d.UpToDate, "agent"))
+	fmt.Fprintf(w, "in force on %s\n", userfile.Plural(d.UpToDate, "agent"))
 	for _, group := range []struct {
 		label  string
 		agents []string

@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"fmt"
 	"io"
 	"strconv"
 	"strings"
@@ -26,13 +25,6 @@ func printJSON[T any](w io.Writer, data T) error {
 
 // newTable lines up cells that end in tabs, once it is flushed.
 func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
-
-func plural(count int, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(count, " ", noun)
-}
 
 // oneWord quotes text that could pass for more than one field, or that a terminal would act on.
 func oneWord(text string) string {

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quotasync/quotasync/bucket/rules"
+	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/sync/catalog"
 	"github.com/quotasync/quotasync/sync/catalog/planlist"
 )
@@ -173,14 +174,14 @@ The header names a column after the attribute ("API Key" means api_key), and one
 			return fmt.Errorf("nothing was imported:\n%w", err)
 		}
 		c.warnIfUnused(known, list.Attribute)
-		c.cmd.PrintErrf("read %s of %s\n", plural(len(list.Assignments), "assignment"), list.Attribute)
+		c.cmd.PrintErrf("read %s of %s\n", userfile.Plural(len(list.Assignments), "assignment"), list.Attribute)
 		c.showProgress()
 		tally, err := c.Assign(ctx, list.Assignments)
 		if err != nil {
 			return err
 		}
 		return finish(ctx, c, &planResult{Tally: tally, Total: c.Head.Assignments()}, fmt.Sprintf("imported %s: %d new, %d changed, %d unchanged",
-			plural(len(list.Assignments), "assignment"), tally.Added, tally.Changed, tally.Unchanged))
+			userfile.Plural(len(list.Assignments), "assignment"), tally.Added, tally.Changed, tally.Unchanged))
 	})
 }
 

@@ -143,9 +143,9 @@ func (r *pushResult) describe(count int) string {
 	case !r.Changed:
 		return fmt.Sprintf("unchanged: version %d has the same files", r.Version)
 	case r.DryRun:
-		return text + fmt.Sprintf("dry run: this would be version %d, with %s", r.Version+1, plural(count, "rule"))
+		return text + fmt.Sprintf("dry run: this would be version %d, with %s", r.Version+1, userfile.Plural(count, "rule"))
 	}
-	return text + fmt.Sprintf("pushed version %d, with %s", r.Version, plural(count, "rule"))
+	return text + fmt.Sprintf("pushed version %d, with %s", r.Version, userfile.Plural(count, "rule"))
 }
 
 // warnOfLosses names the plans and overrides that stop working.

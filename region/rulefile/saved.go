@@ -20,22 +20,12 @@ const (
 // savedSet is the JSON in the state folder. It holds the rules' source, so that it does not
 // depend on how a release compiles them.
 type savedSet struct {
-	Version int         `json:"version"`
-	Files   []savedFile `json:"files"`
-}
-
-type savedFile struct {
-	Name string `json:"name"`
-	// Data is bytes, and so base64, because a rule file need not be UTF-8.
-	Data []byte `json:"data"`
+	Version int          `json:"version"`
+	Files   []rules.File `json:"files"`
 }
 
 func save(stateDir string, set *rules.Set) error {
-	saved := savedSet{Version: savedVersion}
-	for _, file := range set.Files() {
-		saved.Files = append(saved.Files, savedFile(file))
-	}
-	encoded, err := json.Marshal(saved)
+	encoded, err := json.Marshal(savedSet{savedVersion, set.Files()})
 	if err != nil {
 		return err
 	}
@@ -65,11 +55,7 @@ func loadSaved(stateDir string) (*rules.Set, error) {
 	if len(saved.Files) == 0 {
 		return nil, fmt.Errorf("%s is damaged: it holds no rule file", path)
 	}
-	files := make([]rules.File, len(saved.Files))
-	for i, file := range saved.Files {
-		files[i] = rules.File(file)
-	}
-	set, err := rules.Parse(files...)
+	set, err := rules.Parse(saved.Files...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -2,13 +2,14 @@ package main
 
 import (
 	"crypto/rand"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/quotasync/quotasync/sync/keyring"
 )
 
 // firstLinkPort is where the Compose file's wan listens for the first region. The others follow.
@@ -35,8 +36,8 @@ func writeSecrets(folder string) error {
 		return fmt.Sprintf("%s_PASSWORD = %q\n", strings.ToUpper(user), password(user))
 	}
 
-	keep("gossip.key", newKey())
-	keep("seal.key", newKey())
+	keep("gossip.key", keyring.Generate())
+	keep("seal.key", keyring.Generate())
 	hub := setting("ledger") + setting("operator") + setting("viewer")
 	for i, s := range sites {
 		hub += setting(s.name)
@@ -45,13 +46,6 @@ func writeSecrets(folder string) error {
 	}
 	keep("nats-hub.conf", strings.TrimSpace(hub))
 	return failure
-}
-
-// newKey is as quotasync keygen.
-func newKey() string {
-	key := make([]byte, 32)
-	rand.Read(key)
-	return base64.StdEncoding.EncodeToString(key)
 }
 
 // writeForContainers writes a file that any user may read, whatever the umask.

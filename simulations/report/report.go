@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/quotasync/quotasync/bucket"
+	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/simulations/sim"
 )
 
@@ -110,13 +111,13 @@ func (r *Report) setting() string {
 	for _, region := range r.Regions {
 		agents += region.Agents
 	}
-	return fmt.Sprintf("%s, %s, %s, %g s, seed %d", plural(len(r.Regions), "region"), plural(agents, "agent"), r.describeRules(), r.Seconds, r.Seed)
+	return fmt.Sprintf("%s, %s, %s, %g s, seed %d", userfile.Plural(len(r.Regions), "region"), userfile.Plural(agents, "agent"), r.describeRules(), r.Seconds, r.Seed)
 }
 
 func (r *Report) describeRules() string {
 	all := r.run.Scenario.Rules.Rules()
 	if len(all) != 1 || all[0].Policy == nil {
-		return plural(len(all), "rule")
+		return userfile.Plural(len(all), "rule")
 	}
 	if all[0].Policy.Strict {
 		return "strict limit " + all[0].Limit
@@ -187,13 +188,6 @@ func describeFault(s *sim.Scenario, f sim.Fault) string {
 		return where
 	}
 	return fmt.Sprintf("agent %d of %s", f.Agent+1, where)
-}
-
-func plural(count int, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(count, " ", noun)
 }
 
 // grouped writes a count with commas.

@@ -21,6 +21,7 @@ import (
 	"github.com/quotasync/quotasync/bucket/rules"
 	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/simulations/sim"
+	"github.com/quotasync/quotasync/sync/wire"
 )
 
 // A File is a scenario ready to run.
@@ -45,7 +46,7 @@ type Overrides struct {
 const (
 	// MaxAgents bounds the agents of one region.
 	MaxAgents    = 32
-	maxRegions   = 32
+	maxRegions   = wire.MaxRegions
 	maxRoundTrip = 10 * bucket.Second
 	maxDuration  = 2 * bucket.Hour
 	// Counts are kept for every 10 ms of every region, and every agent flushes ten times a second.

@@ -1,8 +1,8 @@
 package scenario
 
 import (
+	"errors"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -14,7 +14,7 @@ import (
 	"github.com/quotasync/quotasync/bucket/userfile"
 )
 
-// Counts, rates and spans go through rules.ParseLimit, so that both kinds of file take the same spellings.
+// Counts, rates and spans go through package rules, so that both kinds of file take the same spellings.
 
 const maxText = 4096
 
@@ -45,7 +45,7 @@ func (r *reader) text(n *yaml.Node, what string) string {
 // choice returns the position of the option that n names, or -1.
 func (r *reader) choice(n *yaml.Node, what string, options []string) int {
 	text := r.text(n, what)
-	position := slices.Index(options, strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(text)))
+	position := userfile.Choose(text, options)
 	if position < 0 && text != "" {
 		r.fail(n, "unknown %s %s%s", what, userfile.Quote(text), userfile.Suggest(text, options))
 	}
@@ -68,11 +68,6 @@ func cutSign(text string) (sign int64, rest string) {
 	return 1, strings.TrimPrefix(text, "+")
 }
 
-// causeOf drops the part of rules.ParseLimit's error that calls the text a limit.
-func causeOf(err error) string { return limitPrefix.ReplaceAllString(err.Error(), "") }
-
-var limitPrefix = regexp.MustCompile(`^limit "(?:[^"\\]|\\.)*"(?:\.\.\.)?: `)
-
 // count reads a whole number. Left out, it is 1.
 func (r *reader) count(n *yaml.Node, what string, least, most bucket.Tokens) bucket.Tokens {
 	const otherwise = 1
@@ -81,10 +76,10 @@ func (r *reader) count(n *yaml.Node, what string, least, most bucket.Tokens) buc
 		return otherwise
 	}
 	sign, digits := cutSign(text)
-	rate, err := rules.ParseLimit(digits + "/s")
-	switch count := bucket.Tokens(sign) * rate.Count; {
-	case err != nil && strings.Contains(causeOf(err), "ambiguous"):
-		r.fail(n, "%s: %s", what, causeOf(err))
+	count, err := rules.ParseCount(digits)
+	switch count *= bucket.Tokens(sign); {
+	case err != nil && strings.Contains(err.Error(), "ambiguous"):
+		r.fail(n, "%s: %v", what, err)
 	case err != nil || count < least || count > most:
 		r.fail(n, "%s is %s, want a whole number from %d to %d", what, userfile.Quote(text), least, most)
 	default:
@@ -107,16 +102,16 @@ func (r *reader) span(n *yaml.Node, what string, otherwise, least, most bucket.M
 		return otherwise
 	}
 	sign, rest := cutSign(text)
-	rate, err := rules.ParseLimit("1/" + rest)
+	length, err := rules.ParseSpan(rest)
 	if zeroForm.MatchString(strings.ToLower(rest)) {
-		rate, err = rules.Rate{}, nil
+		length, err = 0, nil
 	}
-	switch span := bucket.Micros(sign) * rate.Period; {
+	switch span := bucket.Micros(sign) * bucket.MicrosOf(length); {
 	case err != nil && numberForm.MatchString(rest):
 		r.fail(n, "%s is %s, with no unit: write %sms, %[3]ss or %[3]smin", what, userfile.Quote(text), text)
 	case err != nil:
-		r.fail(n, "%s: %s", what, causeOf(err))
-	case rate.Period > 0 && !strings.ContainsAny(rest[:1], "0123456789"):
+		r.fail(n, "%s: %v", what, err)
+	case length > 0 && !strings.ContainsAny(rest[:1], "0123456789"):
 		r.fail(n, "%s is %s, want a number and a unit, such as 10s", what, userfile.Quote(text))
 	case span < least || span > most:
 		r.fail(n, "%s is %s, want %s to %s", what, userfile.Quote(text), showSpan(least), showSpan(most))
@@ -147,7 +142,7 @@ func (r *reader) rate(n *yaml.Node) float64 {
 	case numberForm.MatchString(text):
 		r.fail(n, "rate is %s, with no period: write %s/s or %[2]s/min", userfile.Quote(text), text)
 	case err != nil:
-		r.fail(n, "rate: %s", strings.TrimSuffix(causeOf(err), ", or unlimited"))
+		r.fail(n, "rate: %s", strings.TrimSuffix(errors.Unwrap(err).Error(), ", or unlimited"))
 	case rate.Unlimited:
 		r.fail(n, "rate is %s, want a count and a period, such as 100/s", userfile.Quote(text))
 	default:

@@ -58,10 +58,7 @@ func (k Kind) name() string { return [...]string{"check", "adjust", "lease"}[k] 
 func (d *Decision) verdict() *Verdict {
 	v := &Verdict{
 		Allowed: d.Allowed, Unsettled: d.unsettled, Door: d.Door, Attributes: make(map[string]string, len(d.Attributes)), Cost: d.Cost,
-		Rule: d.Rule, Plan: d.plan, Reason: d.Reason, Shadow: d.Shadow, Limit: d.Limit, Remaining: d.Remaining, RetryAfterMS: -1, RulesVersion: d.version,
-	}
-	if d.RetryAfter != bucket.Never {
-		v.RetryAfterMS = int64((d.RetryAfter + bucket.Millisecond - 1) / bucket.Millisecond)
+		Rule: d.Rule, Plan: d.plan, Reason: d.Reason, Shadow: d.Shadow, Limit: d.Limit, Remaining: d.Remaining, RetryAfterMS: d.RetryAfter.Millis(), RulesVersion: d.version,
 	}
 	for _, a := range d.Attributes {
 		// A request may carry a name that a rule also captures from its path.

@@ -211,7 +211,7 @@ func TestASmallChangeNeedsNoFetch(t *testing.T) {
 	before, editor, edits := r.pull(), r.open(), []rules.Assignment{tenant(42, "pro")}
 	must(editor.Assign(r.ctx, edits))
 	slot := plansSlot(edits[0].Digest().Page())
-	change := must(DecodeChange(seal(Change{before.Head.Mark, editor.Head.Mark, map[string]part{slot: editor.Head.Parts[slot]}, edits, ""})))
+	change := must(DecodeChange(wrap(Change{before.Head.Mark, editor.Head.Mark, map[string]part{slot: editor.Head.Parts[slot]}, edits, ""})))
 	after := must((&Puller{Client: NewAgent(failAfter(r.session, 0), wire.DefaultPrefix)}).Apply(r.ctx, before, change))
 	if got := limitOf42(after); got != "500/s" {
 		t.Errorf("the limit is %s", got)

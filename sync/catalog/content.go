@@ -21,46 +21,22 @@ type content struct {
 
 func newContent(data []byte, count int) content { return content{newPart(data, count), data} }
 
-// A SourceFile is a rule file as it was pushed.
-type SourceFile struct {
-	Name string `json:"name"`
-	// Data is bytes, and so base64, because a rule file need not be UTF-8.
-	Data []byte `json:"data"`
-}
-
-// Sources returns the files of a set.
-func Sources(set *rules.Set) (files []SourceFile) {
-	for _, file := range set.Files() {
-		files = append(files, SourceFile(file))
-	}
-	return files
-}
-
-// Compile parses the files of a set.
-func Compile(sources []SourceFile) (*rules.Set, error) {
-	var files []rules.File
-	for _, source := range sources {
-		files = append(files, rules.File(source))
-	}
-	return rules.Parse(files...)
-}
-
 func (c content) rules() (*rules.Set, error) {
 	if len(c.data) == 0 {
 		return nil, ErrNoRules
 	}
-	sources, err := unseal[[]SourceFile]("the pushed rules", c.data)
+	files, err := unwrap[[]rules.File]("the pushed rules", c.data)
 	if err != nil {
 		return nil, err
 	}
-	return Compile(sources)
+	return rules.Parse(files...)
 }
 
 func (c content) overrides() ([]rules.Override, error) {
 	if len(c.data) == 0 {
 		return nil, nil
 	}
-	return unseal[[]rules.Override]("the overrides", c.data)
+	return unwrap[[]rules.Override]("the overrides", c.data)
 }
 
 func overridesContent(overrides []rules.Override) content {
@@ -70,7 +46,7 @@ func overridesContent(overrides []rules.Override) content {
 	slices.SortFunc(overrides, func(a, b rules.Override) int {
 		return cmp.Or(cmp.Compare(a.Rule, b.Rule), slices.CompareFunc(a.Clients, b.Clients, CompareClients))
 	})
-	return newContent(seal(overrides), len(overrides))
+	return newContent(wrap(overrides), len(overrides))
 }
 
 // CompareClients orders clients by attribute, and then by value.

@@ -88,7 +88,7 @@ func (p Push) contents(head Head, leastVersion int64) map[string]content {
 	if p.Set == nil || p.Set.Version() == current.Hash {
 		return map[string]content{}
 	}
-	next := newContent(seal(Sources(p.Set)), 0)
+	next := newContent(wrap(p.Set.Files()), 0)
 	next.Revision = &Revision{Version: max(current.Version+1, leastVersion), Hash: p.Set.Version(), Rules: len(p.Set.Rules()), By: p.By, Note: p.Note}
 	return map[string]content{rulesSlot(next.Revision.Version): next}
 }

@@ -95,15 +95,15 @@ type envelope[T any] struct {
 	Body    T   `json:"body"`
 }
 
-func seal[T any](body T) []byte {
+func wrap[T any](body T) []byte {
 	data, err := json.Marshal(envelope[T]{formatVersion, body})
 	if err != nil {
-		panic(err) // only this package's plain types are sealed
+		panic(err) // only this package's plain types are wrapped
 	}
 	return data
 }
 
-func unseal[T any](what string, data []byte) (T, error) {
+func unwrap[T any](what string, data []byte) (T, error) {
 	var read envelope[T]
 	err := json.Unmarshal(data, &read)
 	if read.Version != formatVersion && (err == nil || read.Version != 0) {
@@ -120,4 +120,4 @@ func versionError(version int) error {
 }
 
 // DecodeChange reads a message from ChangesSubject.
-func DecodeChange(data []byte) (Change, error) { return unseal[Change]("a change", data) }
+func DecodeChange(data []byte) (Change, error) { return unwrap[Change]("a change", data) }

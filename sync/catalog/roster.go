@@ -39,7 +39,7 @@ func (s store) checkIn(ctx context.Context, agent Agent) (a answer, err error) {
 	agent.HeardAt = a.Now
 	var outlined *redis.BoolCmd
 	if _, err = s.redis.Pipelined(ctx, func(pipe redis.Pipeliner) error {
-		pipe.HSet(ctx, s.rosterKey(a.Now), agent.ID, seal(agent))
+		pipe.HSet(ctx, s.rosterKey(a.Now), agent.ID, wrap(agent))
 		pipe.Expire(ctx, s.rosterKey(a.Now), 2*rememberedFor)
 		outlined = pipe.Expire(ctx, s.chunkKey(chunkRef{outlineSlot, agent.OwnRules}), 2*rememberedFor)
 		return nil
@@ -80,7 +80,7 @@ func (s store) view(ctx context.Context) (v View, err error) {
 			return v, err
 		}
 		for _, record := range records {
-			if agent, err := unseal[Agent]("an agent", []byte(record)); err == nil && v.Now.Sub(agent.HeardAt) < rememberedFor {
+			if agent, err := unwrap[Agent]("an agent", []byte(record)); err == nil && v.Now.Sub(agent.HeardAt) < rememberedFor {
 				heard[agent.ID] = agent
 			}
 		}

@@ -133,8 +133,6 @@ func (s *Service) answer(v verb, admin bool, data []byte) (a answer, err error) 
 		a.View, err = s.store.view(ctx)
 	case v == verbGet:
 		a.Data, err = s.store.get(ctx, r.Chunk)
-	case v == verbPut && r.Chunk.Name != chunkName(r.Data):
-		err = bus.Bad(errors.New("the chunk does not fit its name"))
 	case v == verbPut:
 		err = s.store.put(ctx, r.Chunk, r.Data)
 	case v == verbCheckIn:
@@ -178,7 +176,7 @@ func (s *Service) commit(ctx context.Context, r *request) (answer, error) {
 		s.log.Info("a command changed rules, plans or overrides",
 			"rules_version", head.Current().Version, "assignments", head.Assignments(), "overrides", head.Parts[overridesSlot].Count)
 		// It is only a hint: agents also ask.
-		_ = link.Publish(ChangesSubject(s.store.prefix), seal(Change{result.before.Mark, head.Mark, r.Parts, r.Edits, s.sealer().seal(head)}))
+		_ = link.Publish(ChangesSubject(s.store.prefix), wrap(Change{result.before.Mark, head.Mark, r.Parts, r.Edits, s.sealer().seal(head)}))
 	}
 	return answer{View: View{Head: head}}, nil
 }

@@ -95,14 +95,14 @@ func (s *Snapshot) Files() (head []byte, parts map[string][]byte) {
 	for slot, held := range s.contents {
 		parts[fileName(slot, held.part)] = held.data
 	}
-	return seal(s.Head.inForce()), parts
+	return wrap(s.Head.inForce()), parts
 }
 
 func fileName(slot string, p part) string { return slot + "-" + chunkName([]byte(p.id())) }
 
 // FromFiles undoes Files, and checks each part against its hash.
 func FromFiles(headData []byte, read func(name string) ([]byte, error)) (*Snapshot, error) {
-	head, err := unseal[Head]("the head", headData)
+	head, err := unwrap[Head]("the head", headData)
 	if err == nil {
 		err = head.check()
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
@@ -41,7 +42,7 @@ func (s store) head(ctx context.Context, from redis.Cmdable) (Head, error) {
 	if err != nil {
 		return Head{}, unlessAbsent(err)
 	}
-	return unseal[Head]("the catalog's head", data)
+	return unwrap[Head]("the catalog's head", data)
 }
 
 // mark is the cheap way to learn that the head has not changed.
@@ -68,7 +69,7 @@ func (s store) get(ctx context.Context, chunk chunkRef) ([]byte, error) {
 
 func (s store) put(ctx context.Context, chunk chunkRef, data []byte) error {
 	if !slotForm.MatchString(chunk.Slot) || chunk.Name != chunkName(data) {
-		return errors.New("the chunk does not fit its name")
+		return bus.Bad(errors.New("the chunk does not fit its name"))
 	}
 	return s.redis.SetNX(ctx, s.chunkKey(chunk), data, stagedFor).Err()
 }
@@ -145,7 +146,7 @@ func (s store) swap(ctx context.Context, decide func(Head, time.Time) (Head, err
 		}
 		result.after = next
 		_, err = tx.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
-			pipe.HSet(ctx, s.key("head"), "head", seal(next), "born", next.Born, "stamp", next.Stamp)
+			pipe.HSet(ctx, s.key("head"), "head", wrap(next), "born", next.Born, "stamp", next.Stamp)
 			for _, chunk := range added {
 				pipe.Persist(ctx, s.chunkKey(chunk))
 			}

@@ -25,8 +25,6 @@ import (
 )
 
 const (
-	// maxFaults are listed in an error. The rest are counted.
-	maxFaults = 20
 	// maxTitleLines may come before the header.
 	maxTitleLines = 100
 	planColumn    = "plan"
@@ -63,8 +61,7 @@ func Read(name string, data []byte, options Options) (List, error) {
 		return List{}, fmt.Errorf("%s:%d: %w", name, h.line, err)
 	}
 	r := reader{header: h, options: options, seen: map[rules.Digest]firstRow{}}
-	var faults []error
-	count := 0
+	var faults userfile.Problems
 	for rows := newRows(body, h.separator); ; {
 		row, err := rows.Read()
 		if errors.Is(err, io.EOF) {
@@ -72,21 +69,16 @@ func Read(name string, data []byte, options Options) (List, error) {
 		}
 		line, _ := rows.FieldPos(0) // with lazy quotes and any number of cells, every row parses
 		if err := r.row(row, h.line+line); err != nil {
-			if count++; count <= maxFaults {
-				faults = append(faults, fmt.Errorf("%s:%d: %w", name, h.line+line, err))
-			}
+			faults.Add(userfile.Place{File: name, Line: h.line + line}, err.Error())
 		}
 		if len(r.assignments) > catalog.MaxAssignments {
 			return List{}, fmt.Errorf("%s: it has more than the %d assignments that are allowed", name, catalog.MaxAssignments)
 		}
 	}
-	if count > maxFaults {
-		faults = append(faults, fmt.Errorf("and %d more", count-maxFaults))
-	} else if count+len(r.assignments) == 0 {
-		faults = append(faults, fmt.Errorf("%s: there is no row under the header", name))
-	}
-	if len(faults) > 0 {
-		return List{}, errors.Join(faults...)
+	if err := faults.Err(); err != nil {
+		return List{}, err
+	} else if len(r.assignments) == 0 {
+		return List{}, fmt.Errorf("%s: there is no row under the header", name)
 	}
 	return List{h.attribute, r.assignments}, nil
 }

@@ -2,7 +2,6 @@ package planlist
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"testing"
 
@@ -53,19 +52,19 @@ func TestListsAsPeopleSaveThem(t *testing.T) {
 
 func TestListsThatCouldBeMisread(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                           "f: there is no header",
-		"42,pro\n":                                   "f: there is no header",
-		"tenant,plan\n":                              "no row under the header",
-		"PK\x03\x04":                                 "save it as CSV",
-		"tenant,plan\né,pro\n\xE9,pro":               "neither UTF-8 nor",
-		"tenant,api_key,plan\n1,k,pro":               "f:1: it is not clear which",
-		"tenant,plan,Plan\n1,pro,free":               "two columns are named plan",
-		"Title\ntenant,plan\n\n1,pro\n1,free":        `f:5: tenant=1 is on plan "free" here, and on "pro" on line 4`,
-		"tenant,plan\n1,\n,pro\n2,gold":              "f:2: the row has no plan: fill it in, or remove the row\nf:3: tenant is empty\nf:4: unknown plan",
-		"tenant,plan\n1.23457E+11,pro":               "rewritten by a spreadsheet",
-		"tenant,plan\n1,000,pro":                     "3 cells and the header 2",
-		"plan,tenant\npro,\"1\npro,2\n":              "quote left open",
-		"tenant,plan\n" + strings.Repeat("1,\n", 25): fmt.Sprint("and ", 25-maxFaults, " more"),
+		"":                                            "f: there is no header",
+		"42,pro\n":                                    "f: there is no header",
+		"tenant,plan\n":                               "no row under the header",
+		"PK\x03\x04":                                  "save it as CSV",
+		"tenant,plan\né,pro\n\xE9,pro":                "neither UTF-8 nor",
+		"tenant,api_key,plan\n1,k,pro":                "f:1: it is not clear which",
+		"tenant,plan,Plan\n1,pro,free":                "two columns are named plan",
+		"Title\ntenant,plan\n\n1,pro\n1,free":         `f:5: tenant=1 is on plan "free" here, and on "pro" on line 4`,
+		"tenant,plan\n1,\n,pro\n2,gold":               "f:2: the row has no plan: fill it in, or remove the row\nf:3: tenant is empty\nf:4: unknown plan",
+		"tenant,plan\n1.23457E+11,pro":                "rewritten by a spreadsheet",
+		"tenant,plan\n1,000,pro":                      "3 cells and the header 2",
+		"plan,tenant\npro,\"1\npro,2\n":               "quote left open",
+		"tenant,plan\n" + strings.Repeat("1,\n", 105): "and 5 more",
 	} {
 		if got := read(text, ""); !strings.Contains(got, want) {
 			t.Errorf("%q gives %q, want %q", text, got, want)

@@ -1,0 +1,44 @@
+package rules
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+)
+
+// Outline returns a rule file with just enough of the set to check plans and overrides against.
+// It holds no attribute's value, and so may leave the agent.
+func (s *Set) Outline() File {
+	type rule struct {
+		Name      string            `json:"name"`
+		By        []string          `json:"by,omitempty"`
+		Limit     string            `json:"limit"`
+		Algorithm string            `json:"algorithm,omitempty"`
+		Mode      string            `json:"mode,omitempty"`
+		Plans     map[string]string `json:"plans,omitempty"`
+	}
+	// A count of 0 suits every algorithm and mode.
+	const anyLimit = "0/s"
+	outline := struct {
+		Sensitive []string `json:"sensitive"`
+		Rules     []rule   `json:"rules"`
+	}{append([]string{}, slices.Sorted(maps.Keys(s.sensitive))...), []rule{}}
+	for _, r := range s.rules {
+		brief := rule{Name: r.Name, By: r.By, Limit: anyLimit, Plans: map[string]string{}}
+		if r.common.algorithmGiven {
+			brief.Algorithm = r.common.Algorithm.String()
+		}
+		if r.common.Strict {
+			brief.Mode = "strict"
+		}
+		for name := range r.plans {
+			brief.Plans[name] = anyLimit
+		}
+		outline.Rules = append(outline.Rules, brief)
+	}
+	data, err := json.Marshal(outline)
+	if err != nil {
+		panic(err) // it holds only strings
+	}
+	return File{"outline", data}
+}
