@@ -2,7 +2,9 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +15,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/quotasync/quotasync/region"
 )
 
 const defaultSocket = "/run/quotasync/quotasync.sock"
@@ -33,9 +37,51 @@ func addAgentFlags(cmd *cobra.Command) *agentClient {
 	return c
 }
 
-// ask makes one HTTP request. Its errors say what to do about them.
-func (c *agentClient) ask(ctx context.Context, method, path string, body []byte) (status int, reply []byte, err error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://agent"+path, bytes.NewReader(body))
+type checkRequest struct {
+	Attributes map[string]string `json:"attributes"`
+	Cost       int64             `json:"cost"`
+}
+
+// A checkReply is a decision if Allowed is set, and otherwise a refusal to decide.
+type checkReply struct {
+	Allowed      *bool  `json:"allowed"`
+	Limit        int64  `json:"limit"`
+	Remaining    int64  `json:"remaining"`
+	RetryAfterMS int64  `json:"retry_after_ms"`
+	ResetMS      int64  `json:"reset_ms"`
+	Rule         string `json:"rule"`
+	Reason       string `json:"reason"`
+	Error        string `json:"error"`
+}
+
+// check returns a decision, and the JSON that it came in.
+func (c *agentClient) check(ctx context.Context, asked checkRequest) (reply checkReply, body []byte, err error) {
+	status, body, err := c.post(ctx, "/v1/check", asked)
+	if err == nil && (json.Unmarshal(body, &reply) != nil || reply.Allowed == nil) {
+		err = refusal(status, reply.Error, body)
+	}
+	return reply, body, err
+}
+
+// explain says what each of the agent's rules makes of a request.
+func (c *agentClient) explain(ctx context.Context, asked checkRequest) (reply region.Explained, err error) {
+	status, body, err := c.post(ctx, region.ExplainPath, asked)
+	if err == nil && (json.Unmarshal(body, &reply) != nil || status != http.StatusOK) {
+		err = refusal(status, reply.Error, body)
+	}
+	return reply, err
+}
+
+func refusal(status int, cause string, body []byte) error {
+	return fmt.Errorf("the agent answered %d: %.300s", status, cmp.Or(cause, string(bytes.TrimSpace(body))))
+}
+
+func (c *agentClient) post(ctx context.Context, path string, asked checkRequest) (status int, reply []byte, err error) {
+	body, err := json.Marshal(asked)
+	if err != nil {
+		return 0, nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://agent"+path, bytes.NewReader(body))
 	if err != nil {
 		return 0, nil, err
 	}
@@ -48,16 +94,17 @@ func (c *agentClient) ask(ctx context.Context, method, path string, body []byte)
 	}}
 	response, err := client.Do(request)
 	if err != nil {
-		return 0, nil, c.explain(err)
+		return 0, nil, c.advise(err)
 	}
 	defer response.Body.Close()
 	if reply, err = io.ReadAll(io.LimitReader(response.Body, maxAgentReply)); err != nil {
-		return 0, nil, c.explain(err)
+		return 0, nil, c.advise(err)
 	}
 	return response.StatusCode, reply, nil
 }
 
-func (c *agentClient) explain(err error) error {
+// advise says what to do about a failure to reach the agent.
+func (c *agentClient) advise(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("no socket at %s: start 'quotasync agent', or name its socket with --socket", c.socket)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +13,27 @@ import (
 	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/sync/audit"
 )
+
+// A trailLink holds the flags by which a command finds the audit trail.
+type trailLink struct {
+	timedLink
+	domain *string
+}
+
+func addTrailLinkFlags(cmd *cobra.Command) trailLink {
+	return trailLink{addTimedLinkFlags(cmd), cmd.Flags().String("domain", "", "JetStream `domain` that has the stream, if --nats is a leaf node")}
+}
+
+func (l trailLink) open() (*audit.Trail, error) {
+	prefix, err := l.check()
+	if err != nil {
+		return nil, err
+	}
+	if *l.timeout <= 0 {
+		return nil, usageErrorf("--timeout is %v, want more than 0s", *l.timeout)
+	}
+	return audit.Dial(audit.Place{NATS: l.endpoint, Prefix: prefix, Domain: *l.domain, Timeout: *l.timeout})
+}
 
 func newAuditSetupCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -115,7 +135,7 @@ func readAnchors(path string) ([]*audit.Chain, error) {
 		return nil, fmt.Errorf("--against: %w", err)
 	}
 	var earlier audit.Report
-	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &earlier)
+	err = json.Unmarshal(userfile.ToUTF8(data), &earlier)
 	if err != nil || earlier.Chains == nil || slices.Contains(earlier.Chains, nil) {
 		return nil, fmt.Errorf("--against: %s is not what 'quotasync audit verify --json' prints", path)
 	}

@@ -2,11 +2,9 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"time"
 
@@ -150,20 +148,9 @@ func (p *benchPlan) complete(agent *agentClient) error {
 func (p *benchPlan) peek(ctx context.Context, agent *agentClient) (rule string, err error) {
 	attributes := maps.Clone(p.fixed)
 	attributes[p.key] = p.load.Keys.Name(p.load.Keys.First)
-	request, err := json.Marshal(checkRequest{Attributes: attributes})
-	if err != nil {
-		return "", err
-	}
-	status, body, err := agent.ask(ctx, http.MethodPost, "/v1/check", request)
-	if err != nil {
-		return "", err
-	}
-	var reply checkReply
-	if err := json.Unmarshal(body, &reply); err != nil || reply.Allowed == nil {
-		return "", fmt.Errorf("the agent answered %d: %.300q", status, reply.Error)
-	}
+	reply, _, err := agent.check(ctx, checkRequest{Attributes: attributes})
 	if reply.Reason == "missing_attribute" {
 		return "", fmt.Errorf("rule %q requires an attribute that these checks lack: add it as ATTRIBUTE=VALUE, or name it with --key", reply.Rule)
 	}
-	return reply.Rule, nil
+	return reply.Rule, err
 }

@@ -1,36 +1,11 @@
 package main
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"net/http"
-	"strings"
-	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-
-	"github.com/quotasync/quotasync/region"
 )
-
-type checkRequest struct {
-	Attributes map[string]string `json:"attributes"`
-	Cost       int64             `json:"cost"`
-}
-
-// A checkReply is a decision if Allowed is set, and otherwise a refusal to decide.
-type checkReply struct {
-	Allowed      *bool  `json:"allowed"`
-	Limit        int64  `json:"limit"`
-	Remaining    int64  `json:"remaining"`
-	RetryAfterMS int64  `json:"retry_after_ms"`
-	ResetMS      int64  `json:"reset_ms"`
-	Rule         string `json:"rule"`
-	Reason       string `json:"reason"`
-	Error        string `json:"error"`
-}
 
 func init() { register(newCheckCommand) }
 
@@ -56,25 +31,17 @@ cannot be asked.`,
 			return err
 		}
 		if *explain {
-			all, err := explainAtAgent(cmd.Context(), agent, attributes, *cost)
+			explained, err := agent.explain(cmd.Context(), checkRequest{attributes, *cost})
 			if err != nil {
 				return err
 			} else if *asJSON {
-				return printJSON(cmd.OutOrStdout(), region.Explained{Rules: all})
+				return printJSON(cmd.OutOrStdout(), explained)
 			}
-			return printExplanations(cmd.OutOrStdout(), all)
+			return printExplanations(cmd.OutOrStdout(), explained.Rules)
 		}
-		request, err := json.Marshal(checkRequest{attributes, *cost})
+		reply, body, err := agent.check(cmd.Context(), checkRequest{attributes, *cost})
 		if err != nil {
 			return err
-		}
-		status, body, err := agent.ask(cmd.Context(), http.MethodPost, "/v1/check", request)
-		if err != nil {
-			return err
-		}
-		var reply checkReply
-		if err := json.Unmarshal(body, &reply); err != nil || reply.Allowed == nil {
-			return fmt.Errorf("the agent answered %d: %.300s", status, cmp.Or(reply.Error, string(bytes.TrimSpace(body))))
 		}
 		if *asJSON {
 			err = printJSON(cmd.OutOrStdout(), json.RawMessage(body))
@@ -87,26 +54,6 @@ cannot be asked.`,
 		return err
 	}
 	return cmd
-}
-
-// parseAttributes reads arguments of the form ATTRIBUTE=VALUE.
-func parseAttributes(args []string) (map[string]string, error) {
-	attributes := make(map[string]string, len(args))
-	for _, arg := range args {
-		name, value, ok := strings.Cut(arg, "=")
-		if !ok || name == "" {
-			return nil, usageErrorf("%q: want ATTRIBUTE=VALUE, such as ip=203.0.113.7", arg)
-		}
-		// JSON would replace the odd bytes, and so name another bucket.
-		if !utf8.ValidString(arg) {
-			return nil, usageErrorf("%q is not valid UTF-8", arg)
-		}
-		if _, repeated := attributes[name]; repeated {
-			return nil, usageErrorf("attribute %q is given twice", name)
-		}
-		attributes[name] = value
-	}
-	return attributes, nil
 }
 
 func (r checkReply) describe() string {
@@ -124,5 +71,3 @@ func (r checkReply) describe() string {
 	}
 	return fmt.Sprintf("denied by %s (%s): %d of %d remaining, %s", r.Rule, r.Reason, r.Remaining, r.Limit, advice)
 }
-
-func millis(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }

@@ -35,7 +35,7 @@ func readConfigFile(path string) (map[string]setting, error) {
 	if strings.EqualFold(filepath.Ext(path), ".toml") {
 		config.SetConfigType("toml")
 	}
-	if err := config.ReadConfig(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff")))); err != nil {
+	if err := config.ReadConfig(bytes.NewReader(userfile.ToUTF8(text))); err != nil {
 		return nil, fmt.Errorf("%s: %s", path, strings.TrimPrefix(err.Error(), "While parsing config: "))
 	}
 	settings := map[string]setting{}

@@ -2,34 +2,12 @@ package main
 
 import (
 	"bytes"
-	"cmp"
-	"context"
-	"encoding/json"
 	"fmt"
 	"io"
-	"net/http"
 
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/bucket/rules"
-	"github.com/quotasync/quotasync/region"
 )
-
-// explainAtAgent says what each of an agent's rules makes of a request.
-func explainAtAgent(ctx context.Context, agent *agentClient, attributes map[string]string, cost int64) ([]rules.Explanation, error) {
-	request, err := json.Marshal(checkRequest{attributes, cost})
-	if err != nil {
-		return nil, err
-	}
-	status, body, err := agent.ask(ctx, http.MethodPost, region.ExplainPath, request)
-	if err != nil {
-		return nil, err
-	}
-	var reply region.Explained
-	if err := json.Unmarshal(body, &reply); err != nil || status != http.StatusOK {
-		return nil, fmt.Errorf("the agent answered %d: %.300s", status, cmp.Or(reply.Error, string(bytes.TrimSpace(body))))
-	}
-	return reply.Rules, nil
-}
 
 func printExplanations(w io.Writer, all []rules.Explanation) error {
 	var text bytes.Buffer

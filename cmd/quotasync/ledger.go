@@ -28,7 +28,7 @@ type ledgerFlags struct {
 	link         *ledgerLink
 	redis        *redisLink
 	admin        string
-	sealKeys     *secret.Source
+	sealKeys     secret.Source
 	reclaimAfter time.Duration
 }
 
@@ -50,7 +50,9 @@ and Redis, and reconnects to both for ever.`,
     --redis-user quotasync --redis-password-file /run/secrets/redis`,
 		Args: cobra.NoArgs,
 	}
-	f := &ledgerFlags{link: addLedgerLinkFlags(cmd), redis: addRedisFlags(cmd), sealKeys: addSealKeyFlag(cmd)}
+	f := &ledgerFlags{link: addLedgerLinkFlags(cmd), redis: addRedisFlags(cmd)}
+	addSecretFlag(cmd, &f.sealKeys, "seal-key-file", "QUOTASYNC_SEAL_KEYS",
+		"keys that only ledgers have, with which they recognise the rules and plans that agents put back after Redis loses them")
 	cmd.Flags().StringVar(&f.admin, "admin", "127.0.0.1:9471", "`HOST:PORT` of /healthz, /readyz, /metrics and /v1/status; empty for none")
 	cmd.Flags().DurationVar(&f.reclaimAfter, "reclaim-after", ledger.DefaultReclaim.Duration(),
 		"how long a silent region's share stays set aside; longer rides out more of a partition, and idles a dead region's share for longer")
@@ -98,7 +100,7 @@ func (f *ledgerFlags) run(ctx context.Context, adminChosen bool) error {
 		return err
 	}
 	defer orderServer.Close()
-	catalogService, err := catalog.Serve(catalog.ServiceConfig{NATS: f.link.endpoint, Prefix: prefix, Redis: client, SealKeys: *f.sealKeys, Registry: registry})
+	catalogService, err := catalog.Serve(catalog.ServiceConfig{NATS: f.link.endpoint, Prefix: prefix, Redis: client, SealKeys: f.sealKeys, Registry: registry})
 	if err != nil {
 		return err
 	}

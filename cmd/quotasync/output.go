@@ -3,12 +3,15 @@ package main
 import (
 	"encoding/json"
 	"io"
+	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 )
 
 // addJSONFlag gives a command that prints data its --json flag.
@@ -41,3 +44,13 @@ func terminalText(text string) string {
 	}
 	return text
 }
+
+// terminalOf returns nil unless out is a terminal that can be redrawn.
+func terminalOf(out io.Writer) *os.File {
+	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+		return file
+	}
+	return nil
+}
+
+func millis(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }

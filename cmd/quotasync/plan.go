@@ -2,10 +2,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -201,22 +199,4 @@ func (c *catalogCall) showProgress() {
 			c.cmd.PrintErrf("uploaded %d%%\n", 100*done/total)
 		}
 	}
-}
-
-// readInput returns a file, or for "-" standard input.
-func readInput(cmd *cobra.Command, name string, most int64) ([]byte, error) {
-	input := cmd.InOrStdin()
-	if name != "-" {
-		file, err := os.Open(name)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		input = file
-	}
-	data, err := io.ReadAll(io.LimitReader(input, most+1))
-	if int64(len(data)) > most {
-		err = errors.Join(err, fmt.Errorf("%s is larger than %d MiB", name, most>>20))
-	}
-	return data, err
 }

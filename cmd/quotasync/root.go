@@ -145,13 +145,3 @@ func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
 		eachCommand(child, visit)
 	}
 }
-
-// wantArgs takes from least to most arguments.
-func wantArgs(least, most int, what string) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		if len(args) < least || len(args) > most {
-			return fmt.Errorf("want %s, got %d arguments", what, len(args))
-		}
-		return nil
-	}
-}

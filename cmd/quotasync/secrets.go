@@ -28,10 +28,3 @@ func (f *secretFile) Set(path string) error {
 	f.File = path
 	return nil
 }
-
-// addSealKeyFlag returns where a ledger's seal keys are.
-func addSealKeyFlag(cmd *cobra.Command) *secret.Source {
-	source := new(secret.Source)
-	addSecretFlag(cmd, source, "seal-key-file", "QUOTASYNC_SEAL_KEYS", "keys that only ledgers have, with which they recognise the rules and plans that agents put back after Redis loses them")
-	return source
-}

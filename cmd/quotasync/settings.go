@@ -6,10 +6,13 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/quotasync/quotasync/bucket/userfile"
 )
 
 const configFlag = "config"
@@ -108,13 +111,8 @@ func (s setting) applyTo(flag *pflag.Flag) error {
 		return errors.New("want one value, not a list")
 	}
 	value := s.values[0]
-	if flag.Value.Type() == "bool" {
-		switch strings.ToLower(value) {
-		case "yes", "on":
-			value = "true"
-		case "no", "off":
-			value = "false"
-		}
+	if truth, known := userfile.ParseBool(value); known && flag.Value.Type() == "bool" {
+		value = strconv.FormatBool(truth)
 	}
 	err := flag.Value.Set(value)
 	if err == nil {
@@ -130,15 +128,4 @@ func (s setting) applyTo(flag *pflag.Flag) error {
 	default:
 		return fmt.Errorf("invalid value %q: %w", value, err)
 	}
-}
-
-// splitList splits at commas, and drops spaces and empty items.
-func splitList(text string) []string {
-	var items []string
-	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
 }

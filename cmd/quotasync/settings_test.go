@@ -43,6 +43,7 @@ func TestConfigFilesAsPeopleWriteThem(t *testing.T) {
 		"plain.yaml":    "word: 0660\nhosts:\n  - a\n  - b\nwait-for: 5s\nloud: true\n",
 		"windows.conf":  "\ufeff---\r\nWord: 0660\r\nhosts: a, b\r\nwait_for: 5s\r\nloud: Yes\r\n",
 		"sections.yaml": "word: all\nsocket: /x\nlog-level:\nversion:\ncheck: {cost: 3}\nprobe: {word: 0660, hosts: [a, b], wait-for: 5s, loud: on}\n",
+		"utf16.toml":    "\xff\xfe" + strings.Join(strings.Split("word = '0660'\nhosts = 'a,b'\nwait_for = '5s'\nloud = true\n", ""), "\x00") + "\x00",
 		"tabs.json":     "{\n\t\"word\": \"0660\",\n\t\"hosts\": [\"a\", \"b\"],\n\t\"wait-for\": \"5s\",\n\t\"loud\": true\n}",
 		"config.toml":   "word = '0660'\nhosts = ['a', 'b']\n[probe]\nwait_for = '5s'\nloud = true\n",
 	} {

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"sync/atomic"
 	"time"
 
@@ -23,8 +22,8 @@ func withProgress(cmd *cobra.Command, work func(show func(string)) error) error 
 
 	var redraw <-chan time.Time
 	width := 80
-	stderr, isFile := cmd.ErrOrStderr().(*os.File)
-	if isFile && term.IsTerminal(int(stderr.Fd())) && os.Getenv("TERM") != "dumb" {
+	stderr := terminalOf(cmd.ErrOrStderr())
+	if stderr != nil {
 		redraw = time.Tick(redrawEvery)
 		if columns, _, err := term.GetSize(int(stderr.Fd())); err == nil && columns > 1 {
 			width = columns

@@ -85,7 +85,11 @@ func (t statusTable) row(label string, values ...string) {
 
 func (t statusTable) agent(s *region.Status) {
 	t.row("agent", fmt.Sprintf("%s in %s, version %s, up %v", s.Name, s.Region, s.Version, time.Duration(s.UptimeSeconds)*time.Second))
-	t.row("ready", map[bool]string{true: "yes", false: "no"}[s.Ready])
+	ready := "no"
+	if s.Ready {
+		ready = "yes"
+	}
+	t.row("ready", ready)
 	t.row("socket", s.Socket)
 	if s.Ledger == region.LedgerConnected {
 		t.row("ledger", fmt.Sprintf("%s, round trip %.1f ms", s.Ledger, s.RoundTripMS))
@@ -106,15 +110,12 @@ func (t statusTable) agent(s *region.Status) {
 	if s.Journal != nil {
 		t.row("journal", fmt.Sprintf("%d bytes, %d entries restored", s.Journal.Bytes, s.Journal.Restored))
 	}
-	var members, regions []string
+	var members []string
 	for _, m := range s.Members {
 		members = append(members, strings.TrimSpace(fmt.Sprintf("%s in %s  %s", m.Name, m.Region, m.Peer)))
 	}
-	for _, r := range s.Regions {
-		regions = append(regions, regionLabel(r.Name, r.Drained))
-	}
 	t.row("members", members...)
-	t.row("regions", regions...)
+	t.regions(s.Regions)
 	t.row("degraded", s.Degraded...)
 }
 
@@ -125,11 +126,15 @@ func (t statusTable) worker(s *ledger.Status) {
 	for _, w := range s.RedisWarnings {
 		t.row("warning", w.Server+": "+w.Message)
 	}
-	var regions []string
-	for _, r := range s.Regions {
-		regions = append(regions, regionLabel(r.Name, r.Drained))
+	t.regions(s.Regions)
+}
+
+func (t statusTable) regions(all []ledger.RegionStatus) {
+	var labels []string
+	for _, r := range all {
+		labels = append(labels, regionLabel(r.Name, r.Drained))
 	}
-	t.row("regions", regions...)
+	t.row("regions", labels...)
 }
 
 func regionLabel(name string, drained bool) string {

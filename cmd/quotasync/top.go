@@ -72,14 +72,6 @@ func checkRuleInView(view *overview.View) error {
 	return fmt.Errorf("there is no rule %q: the rules are %q", view.Rule, names)
 }
 
-// terminalOf returns nil unless out is a terminal that can be redrawn.
-func terminalOf(out io.Writer) *os.File {
-	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
-		return file
-	}
-	return nil
-}
-
 // watchTop outlasts a restart of the agent, and leaves its last frame on the screen.
 func watchTop(ctx context.Context, screen *os.File, port *adminPort, view *overview.View, rows int) error {
 	const clearScreen, home, clearLine, clearBelow = "\x1b[2J", "\x1b[H", "\x1b[K", "\x1b[J"

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/quotasync/quotasync/sync/audit"
+)
+
+// auditTotals count requests. Unsettled is the part of Allowed that is only an upper bound.
+type auditTotals struct {
+	Allowed   int64 `json:"allowed"`
+	Denied    int64 `json:"denied"`
+	Dropped   int64 `json:"dropped"`
+	Unsettled int64 `json:"unsettled"`
+}
+
+func (t *auditTotals) add(r *audit.Record) {
+	switch {
+	case r.Verdict == nil:
+		t.Dropped += r.Count
+	case !r.Allowed:
+		t.Denied += r.Count
+	default:
+		if t.Allowed += r.Count; r.Unsettled {
+			t.Unsettled += r.Count
+		}
+	}
+}
+
+func (t auditTotals) String() string {
+	text := fmt.Sprintf("%d allowed, %d denied, %d dropped", t.Allowed, t.Denied, t.Dropped)
+	if t.Unsettled > 0 {
+		text += fmt.Sprintf("; %d of those allowed were leased, and perhaps not used", t.Unsettled)
+	}
+	return text
+}
+
+type recordPrinter struct {
+	out            *bufio.Writer
+	asJSON, silent bool
+	totals         auditTotals
+}
+
+func (p *recordPrinter) print(records []audit.Record) error {
+	encoder := json.NewEncoder(p.out)
+	encoder.SetEscapeHTML(false)
+	for i := range records {
+		switch p.totals.add(&records[i]); {
+		case p.silent:
+		case p.asJSON:
+			if err := encoder.Encode(&records[i]); err != nil {
+				return err
+			}
+		default:
+			printRecord(p.out, &records[i])
+		}
+	}
+	return p.out.Flush()
+}
+
+const recordTime = "2006-01-02T15:04:05.000Z"
+
+// printRecord writes when, where and the verdict, then why in brackets, then the attributes.
+func printRecord(out io.Writer, r *audit.Record) {
+	fmt.Fprintf(out, "%s %s/%s ", r.Time.Format(recordTime), oneWord(r.Region), oneWord(r.Agent))
+	if r.Verdict == nil {
+		fmt.Fprintf(out, "GAP: %d decisions until %s were not recorded\n", r.Count, r.Until.Format(recordTime))
+		return
+	}
+	verdict, why := "denied", []string{"rule " + oneWord(cmp.Or(r.Rule, "-"))}
+	if r.Allowed {
+		verdict = "allowed"
+	}
+	note := func(worthSaying bool, format string, args ...any) {
+		if worthSaying {
+			why = append(why, fmt.Sprintf(format, args...))
+		}
+	}
+	note(r.Plan != "", "plan %s", oneWord(r.Plan))
+	note(r.Reason != "", "reason %s", oneWord(r.Reason))
+	note(r.Limit >= 0, "%d of %d left", r.Remaining, r.Limit)
+	note(r.Cost != 1, "cost %d", r.Cost)
+	note(r.Shadow != "", "%s would deny", oneWord(r.Shadow))
+	note(r.Kind == "adjust", "adjustment")
+	note(r.Kind == "lease" && !r.Unsettled, "%d by the proxy", r.Count)
+	note(r.Unsettled, "up to %d by the proxy", r.Count)
+	note(r.RulesVersion != "", "rules %s", oneWord(r.RulesVersion))
+	fmt.Fprintf(out, "%s (%s)", verdict, strings.Join(why, ", "))
+	for _, name := range slices.Sorted(maps.Keys(r.Attributes)) {
+		fmt.Fprintf(out, " %s=%s", oneWord(name), oneWord(r.Attributes[name]))
+	}
+	fmt.Fprintln(out)
+}
