@@ -25,16 +25,18 @@ import (
 	"github.com/quotasync/quotasync/region/door/socket"
 	"github.com/quotasync/quotasync/region/engine"
 	"github.com/quotasync/quotasync/region/follow"
+	"github.com/quotasync/quotasync/region/gate"
 	"github.com/quotasync/quotasync/region/gossip"
 	"github.com/quotasync/quotasync/region/journal"
+	"github.com/quotasync/quotasync/region/page"
 	"github.com/quotasync/quotasync/region/rulefile"
 	"github.com/quotasync/quotasync/sync/keyring"
+	"github.com/quotasync/quotasync/sync/orders"
+	"github.com/quotasync/quotasync/sync/overview"
 	"github.com/quotasync/quotasync/sync/uplink"
+	"github.com/quotasync/quotasync/sync/usage"
 	"github.com/quotasync/quotasync/sync/wire"
 )
-
-// firstReplyWait is how long a start waits for the ledger, so that the first decisions are informed.
-const firstReplyWait = 700 * time.Millisecond
 
 // An Agent answers checks on its socket until it is stopped. It is safe for concurrent use.
 type Agent struct {
@@ -46,15 +48,19 @@ type Agent struct {
 	doors  *socket.Server
 	meter  *meter
 	rules  atomic.Pointer[rules.Set]
-	gateParts
-	auditParts
-	watchParts
+
+	gate        *gate.Gate
+	board       *orders.Board
+	station     *overview.Station
+	auditor     auditor
+	keptRecords heldRecords
 
 	// Each of these stays nil if the settings leave it out.
 	keys     *keyring.Ring
 	follower *rulefile.Follower
 	catalog  *follow.Follower
 	journal  *journal.Journal
+	usage    *usage.Table
 	pool     *gossip.Pool
 	admin    *admin.Server
 	// listeners are the socket and then the TCP port, if any.
@@ -149,7 +155,7 @@ func (a *Agent) openAdmin(context.Context) (err error) {
 		return nil
 	}
 	a.admin, err = admin.Start(admin.Config{
-		Addr: a.config.Admin, Registry: a.newRegistry(), Ready: a.ready, Status: a.statusHandler(), Routes: a.pageRoutes(), Logger: a.log,
+		Addr: a.config.Admin, Registry: a.newRegistry(), Ready: a.ready, Status: admin.JSON(a.Status), Routes: page.Routes(a, nil), Logger: a.log,
 	})
 	if err != nil && a.config.AdminOptional {
 		a.log.Warn("running without health checks, metrics and status; give --admin a free address", "error", err)
@@ -179,51 +185,6 @@ func (a *Agent) setHostTime() {
 	a.engine.SetHostTime(a.world.now(), bucket.Micros(time.Now().UnixMicro()))
 }
 
-func (a *Agent) dialLedger(ctx context.Context) error {
-	if !a.config.NATS.Given() {
-		return nil
-	}
-	conn, err := uplink.Dial(uplink.Config{
-		NATS: a.config.NATS, Prefix: a.config.Prefix, Boot: a.self.Boot, Name: a.self.Name, Region: a.self.Region, Logger: a.log,
-		OnReply:    func(reply *wire.Reply) { a.engine.HearReply(a.world.now(), reply) },
-		OnNotices:  func(notices *wire.Notices) { a.engine.HearNotices(a.world.now(), notices) },
-		OnPresence: a.hearPresence,
-		Others:     slices.Concat(a.gateSubscriptions(), a.watchSubscriptions()),
-	})
-	if err != nil {
-		return err
-	}
-	a.world.ledger.Store(conn)
-
-	wait, cancel := context.WithTimeout(ctx, firstReplyWait)
-	defer cancel()
-	a.loops.Go(func() {
-		if a.config.NATS.Refuses(wait) {
-			cancel()
-		}
-	})
-	poll(wait, func() bool { return a.stats().Heard })
-	a.every(ctx, announceInterval, conn.Announce)
-	a.every(ctx, 100*time.Millisecond, a.outageLogger())
-	return nil
-}
-
-// outageLogger returns a function to call often, which logs each outage's start and end once.
-func (a *Agent) outageLogger() func() {
-	var began time.Time
-	return func() {
-		switch outage := a.stats().Outage; {
-		case outage && began.IsZero():
-			began = time.Now()
-			a.log.Warn("outage began: the ledger does not answer, so each rule follows its outage policy",
-				"nats_connected", a.world.ledger.Load().Connected())
-		case !outage && !began.IsZero():
-			a.log.Info("outage ended: the ledger answers", "lasted", time.Since(began).Round(time.Millisecond).String())
-			began = time.Time{}
-		}
-	}
-}
-
 func (a *Agent) serve(context.Context) error {
 	if a.journal != nil {
 		a.journal.Follow(journal.Source{
@@ -243,32 +204,6 @@ func (a *Agent) serve(context.Context) error {
 	a.log.Info("agent ready", "region", a.self.Region, "name", a.self.Name, "socket", a.config.Socket,
 		"listen", a.ListenAddr(), "admin", a.AdminAddr(), "ledger", ledgerState(a.stats()))
 	return nil
-}
-
-func (a *Agent) every(ctx context.Context, interval time.Duration, do func()) {
-	a.loops.Go(func() {
-		ticker := time.NewTicker(interval)
-		defer ticker.Stop()
-		for {
-			do()
-			select {
-			case <-ticker.C:
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
-}
-
-// poll waits until done or until ctx ends, and reports which.
-func poll(ctx context.Context, done func() bool) bool {
-	for !done() {
-		if ctx.Err() != nil {
-			return false
-		}
-		time.Sleep(2 * time.Millisecond)
-	}
-	return true
 }
 
 func (a *Agent) stats() engine.Stats { return a.engine.Stats(a.world.now()) }

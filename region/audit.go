@@ -7,8 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/region/door"
 	"github.com/quotasync/quotasync/sync/audit"
@@ -21,8 +19,6 @@ type AuditConfig struct {
 	// Backlog is how many bytes may wait for JetStream.
 	Backlog int64
 }
-
-type auditParts struct{ auditor auditor }
 
 // An auditor is the witness that feeds the trail. Its log is set before the doors open, if at all.
 type auditor struct{ log atomic.Pointer[audit.Log] }
@@ -103,24 +99,5 @@ func (a *auditor) Settled(lease uint64, used, denied int64) {
 		log.Record(&audit.Decision{
 			At: bucket.Micros(time.Now().UnixMicro()), Kind: audit.Lease, Count: denied, Door: door.RESP.String(), Limit: -1, Remaining: -1,
 		}, nil)
-	}
-}
-
-func (a *Agent) auditCollectors() []prometheus.Collector {
-	stats := func() audit.Stats {
-		if log := a.auditor.log.Load(); log != nil {
-			return log.Stats()
-		}
-		return audit.Stats{}
-	}
-	return []prometheus.Collector{
-		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotasync_audit_stored_total", Help: "Decisions that JetStream has stored in the audit trail."},
-			func() float64 { return float64(stats().Stored) }),
-		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotasync_audit_dropped_total", Help: "Decisions that the audit trail had no room for, and records as gaps."},
-			func() float64 { return float64(stats().Dropped) }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotasync_audit_backlog_bytes", Help: "Compressed decisions that wait for JetStream."},
-			func() float64 { return float64(stats().BacklogBytes) }),
-		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotasync_audit_send_failures_total", Help: "Attempts to store a batch that JetStream refused or did not confirm."},
-			func() float64 { return float64(stats().Failures) }),
 	}
 }

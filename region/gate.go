@@ -4,9 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
-	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/bucket/rules"
 	"github.com/quotasync/quotasync/region/gate"
 	"github.com/quotasync/quotasync/region/journal"
@@ -23,15 +20,6 @@ const (
 	maxUnheardBytes = 16 << 20
 )
 
-// gateParts are the agent's bans and metering.
-type gateParts struct {
-	gate  *gate.Gate
-	board *orders.Board
-	// usage is nil without a ledger.
-	usage       *usage.Table
-	keptRecords heldRecords
-}
-
 // openGate returns the buckets as the doors are to see them.
 func (a *Agent) openGate() *gate.Gate {
 	a.board = orders.NewBoard(a.self.Boot)
@@ -41,17 +29,6 @@ func (a *Agent) openGate() *gate.Gate {
 	}
 	a.gate = gate.New(gate.Config{Buckets: buckets{a.engine, a.world}, Now: a.ledgerNow, Board: a.board, Usage: a.usage})
 	return a.gate
-}
-
-func (a *Agent) ledgerNow() bucket.Micros { return a.engine.Wall(a.world.now()) }
-
-func (a *Agent) ledgerTime() time.Time { return time.UnixMicro(int64(a.ledgerNow())) }
-
-func (a *Agent) publish(subject string, data []byte) error {
-	if conn := a.world.ledger.Load(); conn != nil {
-		return conn.Publish(subject, data)
-	}
-	return bus.ErrDown
 }
 
 func (a *Agent) noteMetering(set *rules.Set) {
@@ -137,22 +114,5 @@ func (a *Agent) endUsage(ctx context.Context) {
 	pollFor(ctx, flushWait, func() bool { return a.usage.Stats().Done || a.stats().Outage })
 	if stats := a.usage.Stats(); !stats.Done {
 		a.log.Warn("stopping before the ledger has all metered usage", "buckets", stats.Backlog, "kept_in_journal", a.journal != nil)
-	}
-}
-
-func (a *Agent) gateCollectors() []prometheus.Collector {
-	stats := func() usage.Stats {
-		if a.usage == nil {
-			return usage.Stats{}
-		}
-		return a.usage.Stats()
-	}
-	return []prometheus.Collector{
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotasync_bans", Help: "Buckets that are banned."},
-			func() float64 { return float64(a.board.Bans()) }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotasync_usage_backlog", Help: "Metered totals that the ledger has not acknowledged."},
-			func() float64 { return float64(stats().Backlog) }),
-		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotasync_usage_overflows_total", Help: "Metered charges that found the table of usage full."},
-			func() float64 { return float64(stats().Overflows) }),
 	}
 }

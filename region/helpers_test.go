@@ -22,6 +22,7 @@ import (
 	"github.com/quotasync/quotasync/simulations/testbed"
 	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/ledger"
+	"github.com/quotasync/quotasync/sync/uplink"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
@@ -160,7 +161,7 @@ func (a *testAgent) degradedBy(text string) bool {
 	return slices.ContainsFunc(a.Status().Degraded, func(reason string) bool { return strings.Contains(reason, text) })
 }
 
-func (a *testAgent) awaitLedger(state LedgerState) {
+func (a *testAgent) awaitLedger(state uplink.State) {
 	a.t.Helper()
 	testbed.Eventually(a.t, "the ledger to be "+string(state), func() bool { return a.Status().Ledger == state })
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/quotasync/quotasync/simulations/testbed"
 	"github.com/quotasync/quotasync/sync/bus"
+	"github.com/quotasync/quotasync/sync/uplink"
 )
 
 func TestWithNATSDownTheAgentServesAndSaysSo(t *testing.T) {
@@ -32,11 +33,11 @@ func TestEachOutageIsLoggedOnceAtEachEnd(t *testing.T) {
 	a.awaitLog("outage ended")
 	testbed.Eventually(t, "a healthy status", func() bool {
 		s := a.Status()
-		return s.Ledger == LedgerConnected && len(s.Degraded) == 0 && s.RoundTripMS > 0 && len(s.Regions) == 1
+		return s.Ledger == uplink.Connected && len(s.Degraded) == 0 && s.RoundTripMS > 0 && len(s.Regions) == 1
 	})
 
 	worker.Close()
-	a.awaitLedger(LedgerUnreachable)
+	a.awaitLedger(uplink.Unreachable)
 	// A busy machine may add outages of its own, but beginnings and ends must alternate.
 	var events []string
 	testbed.Eventually(t, "the second outage in the log", func() bool {
@@ -64,7 +65,7 @@ func TestACleanStopFlushes(t *testing.T) {
 	startLedger(t, nats, newStore())
 	config := Config{Rules: parseRules(t, tenAnHour), NATS: bus.At(nats.URL()), OutageAfter: testbed.Patience, FlushInterval: time.Hour}
 	a := startAgent(t, config)
-	a.awaitLedger(LedgerConnected)
+	a.awaitLedger(uplink.Connected)
 	expectAdmitted(t, "ann", 4, 4, a)
 	a.shutDown()
 	config.FlushInterval = 0

@@ -4,11 +4,14 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/quotasync/quotasync/bucket"
+	"github.com/quotasync/quotasync/region/admin"
 	"github.com/quotasync/quotasync/region/journal"
 	"github.com/quotasync/quotasync/region/lease"
+	"github.com/quotasync/quotasync/sync/audit"
+	"github.com/quotasync/quotasync/sync/uplink"
+	"github.com/quotasync/quotasync/sync/usage"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -16,11 +19,8 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 func (a *Agent) newRegistry() *prometheus.Registry {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(a.meter, a.keys, a.config.NATS.Tally, prometheus.CollectorFunc(a.collect),
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	registry.MustRegister(a.gateCollectors()...)
-	registry.MustRegister(a.auditCollectors()...)
+	registry := admin.NewRegistry()
+	registry.MustRegister(a.meter, a.keys, a.config.NATS.Tally, prometheus.CollectorFunc(a.collect))
 	return registry
 }
 
@@ -56,6 +56,8 @@ func (a *Agent) collect(out chan<- prometheus.Metric) {
 
 	a.collectEngine(s)
 	a.collectLinks(s)
+	a.collectGate(s)
+	a.collectAudit(s)
 }
 
 func (a *Agent) collectEngine(s scrape) {
@@ -67,7 +69,7 @@ func (a *Agent) collectEngine(s scrape) {
 	s.gauge("debt_buckets", "Buckets that the ledger last showed spent beyond their limit.", stats.Debts)
 	s.gauge("waiters", "Requests that wait for a peer or for the ledger.", stats.Waiters)
 
-	s.flag("ledger_connected", "Whether the ledger answers. Always 1 for an agent without NATS.", ledgerState(stats) != LedgerUnreachable)
+	s.flag("ledger_connected", "Whether the ledger answers. Always 1 for an agent without NATS.", ledgerState(stats) != uplink.Unreachable)
 	s.seconds("ledger_round_trip_seconds", "Smoothed time from a flush to its reply.", stats.RoundTrip)
 	s.seconds("flush_lag_seconds", "Age of the latest batch that the ledger answered.", stats.FlushLag)
 	s.gauge("flush_backlog", "Buckets that wait to be reported.", stats.Backlog)
@@ -108,6 +110,27 @@ func (a *Agent) collectLinks(s scrape) {
 	}
 	s.gauge("journal_bytes", "Size of the usage journal.", int(disk.Bytes))
 	s.counter("journal_write_errors_total", "Writes of the usage journal that failed.", disk.WriteErrors)
+}
+
+func (a *Agent) collectGate(s scrape) {
+	var metered usage.Stats
+	if a.usage != nil {
+		metered = a.usage.Stats()
+	}
+	s.gauge("bans", "Buckets that are banned.", a.board.Bans())
+	s.gauge("usage_backlog", "Metered totals that the ledger has not acknowledged.", metered.Backlog)
+	s.counter("usage_overflows_total", "Metered charges that found the table of usage full.", metered.Overflows)
+}
+
+func (a *Agent) collectAudit(s scrape) {
+	var trail audit.Stats
+	if log := a.auditor.log.Load(); log != nil {
+		trail = log.Stats()
+	}
+	s.counter("audit_stored_total", "Decisions that JetStream has stored in the audit trail.", trail.Stored)
+	s.counter("audit_dropped_total", "Decisions that the audit trail had no room for, and records as gaps.", trail.Dropped)
+	s.gauge("audit_backlog_bytes", "Compressed decisions that wait for JetStream.", int(trail.BacklogBytes))
+	s.counter("audit_send_failures_total", "Attempts to store a batch that JetStream refused or did not confirm.", trail.Failures)
 }
 
 // A scrape sends metrics that have no labels.

@@ -1,10 +1,8 @@
 package region
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
@@ -15,16 +13,7 @@ import (
 	"github.com/quotasync/quotasync/region/gossip"
 	"github.com/quotasync/quotasync/region/journal"
 	"github.com/quotasync/quotasync/sync/ledger"
-)
-
-// LedgerState is how an agent stands with the ledger.
-type LedgerState string
-
-// The states. An agent without NATS is its own ledger, and so embedded.
-const (
-	LedgerConnected   LedgerState = "connected"
-	LedgerUnreachable LedgerState = "unreachable"
-	LedgerEmbedded    LedgerState = "embedded"
+	"github.com/quotasync/quotasync/sync/uplink"
 )
 
 // Status is what /v1/status shows. docs/agent.md describes the fields.
@@ -35,7 +24,7 @@ type Status struct {
 	UptimeSeconds int64                 `json:"uptime_seconds"`
 	Ready         bool                  `json:"ready"`
 	Socket        string                `json:"socket"`
-	Ledger        LedgerState           `json:"ledger"`
+	Ledger        uplink.State          `json:"ledger"`
 	RoundTripMS   float64               `json:"round_trip_ms"`
 	Rules         RulesStatus           `json:"rules"`
 	Keys          int                   `json:"keys"`
@@ -97,8 +86,8 @@ func (a *Agent) degraded(s *Status, outsiders []string) []string {
 	add(set == nil, "there are no rules, so every check is an error")
 	add(s.Rules.Error != "", "the latest rules were refused, and the last good set is in force")
 	add(set != nil && a.unlisted(set), fmt.Sprintf("region %q is not in the rules' regions, so it has the smallest weight", s.Region))
-	add(s.Ledger == LedgerUnreachable && !natsUp, "the ledger is unreachable: there is no connection to NATS")
-	add(s.Ledger == LedgerUnreachable && natsUp,
+	add(s.Ledger == uplink.Unreachable && !natsUp, "the ledger is unreachable: there is no connection to NATS")
+	add(s.Ledger == uplink.Unreachable && natsUp,
 		"the ledger is unreachable: NATS is connected, so check the ledger workers, their --prefix and Redis")
 	add(len(outsiders) > 0, fmt.Sprintf("agents %q have this region but are not in its gossip pool", outsiders))
 	add(a.keys.Problem() != nil, "the key file was refused, and the last good keys are in force")
@@ -113,14 +102,14 @@ func (a *Agent) degraded(s *Status, outsiders []string) []string {
 	return reasons
 }
 
-func ledgerState(stats engine.Stats) LedgerState {
+func ledgerState(stats engine.Stats) uplink.State {
 	switch {
 	case !stats.Attached:
-		return LedgerEmbedded
+		return uplink.Embedded
 	case stats.Heard && !stats.Outage:
-		return LedgerConnected
+		return uplink.Connected
 	default:
-		return LedgerUnreachable
+		return uplink.Unreachable
 	}
 }
 
@@ -132,13 +121,4 @@ func (a *Agent) ready() error {
 		return door.ErrNoRules
 	}
 	return nil
-}
-
-func (a *Agent) statusHandler() http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "  ")
-		_ = encoder.Encode(a.Status()) // fails only if the client has gone
-	})
 }

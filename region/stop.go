@@ -52,9 +52,8 @@ func (a *Agent) stop(ctx context.Context) {
 	ending.Go(func() { a.endUsage(ctx) })
 	ending.Go(func() { a.endAudit(ctx) })
 	if ledger != nil {
-		flushed := func() bool { return a.engine.Flushed(a.world.now()) }
-		pollFor(ctx, flushWait, func() bool { return flushed() || a.stats().Outage })
-		if !flushed() {
+		pollFor(ctx, flushWait, func() bool { return a.engine.Flushed() || a.stats().Outage })
+		if !a.engine.Flushed() {
 			a.log.Warn("stopping with usage that the ledger has not acknowledged", "kept_in_journal", a.journal != nil)
 		}
 	}
@@ -84,10 +83,4 @@ func (a *Agent) closeDoors(ctx context.Context) {
 	for _, listener := range a.listeners {
 		listener.Close() // Shutdown knows only those that are being served
 	}
-}
-
-func pollFor(ctx context.Context, wait time.Duration, done func() bool) bool {
-	ctx, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	return poll(ctx, done)
 }

@@ -2,20 +2,12 @@ package region
 
 import (
 	"context"
-	"net/http"
 	"time"
 
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/region/door"
-	"github.com/quotasync/quotasync/region/page"
-	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/overview"
 )
-
-// watchParts are what the status page and `top` show.
-type watchParts struct {
-	station *overview.Station
-}
 
 // A trafficWitness counts checks for the overview.
 type trafficWitness struct{ *overview.Recorder }
@@ -54,10 +46,6 @@ func (a *Agent) runWatch(ctx context.Context) error {
 	return nil
 }
 
-func (a *Agent) watchSubscriptions() []bus.Subscription { return a.station.Subscriptions() }
-
-func (a *Agent) pageRoutes() map[string]http.Handler { return page.Routes(a, nil) }
-
 // View implements [page.Source].
 func (a *Agent) View(ctx context.Context, rule string) overview.View {
 	return a.station.View(ctx, rule)
@@ -67,7 +55,7 @@ func (a *Agent) describeSelf() overview.Self {
 	status, stats := a.Status(), a.stats()
 	self := overview.Self{Set: a.rules.Load(), Regions: stats.Regions, Agent: overview.Agent{
 		Region: status.Region, Name: status.Name, Version: status.Version, UptimeSeconds: status.UptimeSeconds,
-		Rules: status.Rules.Version, Ledger: string(status.Ledger), RoundTripMS: status.RoundTripMS,
+		Rules: status.Rules.Version, Ledger: status.Ledger, RoundTripMS: status.RoundTripMS,
 		FlushLagMS: float64(stats.FlushLag) / float64(bucket.Millisecond), Keys: status.Keys, Backlog: status.Backlog,
 		Degraded: status.Degraded,
 	}}

@@ -9,6 +9,7 @@ import (
 	"github.com/quotasync/quotasync/simulations/testbed"
 	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/overview"
+	"github.com/quotasync/quotasync/sync/uplink"
 )
 
 // awaitView polls the admin port until the view has so many requests in all, and returns it.
@@ -35,7 +36,7 @@ func TestThePageCoversTheFleetAndThenThisAgent(t *testing.T) {
 	worker := startLedger(t, nats, newStore())
 	start := func(region string) *testAgent {
 		a := startAgent(t, Config{Region: region, Name: region + "-1", NATS: bus.At(nats.URL()), Rules: parseRules(t, "sensitive: [user]\n"+tenAnHour)})
-		a.awaitLedger(LedgerConnected)
+		a.awaitLedger(uplink.Connected)
 		return a
 	}
 	us, eu := start("us"), start("eu")
@@ -62,7 +63,7 @@ func TestThePageCoversTheFleetAndThenThisAgent(t *testing.T) {
 	}
 
 	worker.Close()
-	us.awaitLedger(LedgerUnreachable)
+	us.awaitLedger(uplink.Unreachable)
 	if view = us.awaitView(overview.ScopeAgent, 20); !view.Problems[0].Severe {
 		t.Errorf("the problems are %v", view.Problems)
 	}

@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"syscall"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/spf13/cobra"
 
 	"github.com/quotasync/quotasync/bucket"
@@ -74,8 +71,7 @@ func (f *ledgerFlags) run(ctx context.Context, adminChosen bool) error {
 	}
 	defer client.Close()
 
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := admin.NewRegistry()
 	metrics := ledger.NewMetrics(registry)
 	store, risks := ledger.NewRedis(client, prefix, metrics.ObserveScript), ledger.NewRiskWatch(client, redisName, registry, slog.Default())
 	go store.WatchShards(ctx, slog.Default())
@@ -108,7 +104,11 @@ func (f *ledgerFlags) run(ctx context.Context, adminChosen bool) error {
 
 	adminAddr := "none"
 	if f.admin != "" {
-		server, err := admin.Start(admin.Config{Addr: f.admin, Registry: registry, Ready: worker.Ready, Status: ledgerStatus(worker, risks)})
+		server, err := admin.Start(admin.Config{Addr: f.admin, Registry: registry, Ready: worker.Ready, Status: admin.JSON(func() ledger.Status {
+			status := worker.Status()
+			status.RedisWarnings = risks.Risks()
+			return status
+		})})
 		switch {
 		case err == nil:
 			defer server.Close()
@@ -137,13 +137,4 @@ func announceLedger(ctx context.Context, worker *ledger.Worker, catalogService *
 		}
 	}
 	slog.Info("ledger ready")
-}
-
-func ledgerStatus(worker *ledger.Worker, risks *ledger.RiskWatch) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		status := worker.Status()
-		status.RedisWarnings = risks.Risks()
-		_ = printJSON(w, status) // it fails only if the client has gone
-	}
 }

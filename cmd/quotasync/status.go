@@ -13,6 +13,7 @@ import (
 
 	"github.com/quotasync/quotasync/region"
 	"github.com/quotasync/quotasync/sync/ledger"
+	"github.com/quotasync/quotasync/sync/uplink"
 )
 
 func init() { register(newStatusCommand) }
@@ -91,7 +92,7 @@ func (t statusTable) agent(s *region.Status) {
 	}
 	t.row("ready", ready)
 	t.row("socket", s.Socket)
-	if s.Ledger == region.LedgerConnected {
+	if s.Ledger == uplink.Connected {
 		t.row("ledger", fmt.Sprintf("%s, round trip %.1f ms", s.Ledger, s.RoundTripMS))
 	} else {
 		t.row("ledger", string(s.Ledger))

@@ -48,7 +48,7 @@ func viewHeading(v *overview.View) string {
 		traffic = "rule " + terminalText(v.Rule)
 	}
 	text := fmt.Sprintf("%s UTC  ledger %s  %s %s\n%s: %s offered, %s allowed, %s denied a second\n",
-		time.Unix(v.Through, 0).UTC().Format(time.TimeOnly), terminalText(v.Self.Ledger), scope, terminalText(v.Self.Name),
+		time.Unix(v.Through, 0).UTC().Format(time.TimeOnly), terminalText(string(v.Self.Ledger)), scope, terminalText(v.Self.Name),
 		traffic, rateText(v.Rates.Offered), rateText(v.Rates.Allowed), rateText(v.Rates.Denied))
 	for _, problem := range v.Problems {
 		if problem.Severe {
@@ -126,7 +126,7 @@ func bucketsTable(title string, buckets []overview.Bucket, most int) string {
 func agentsTable(v *overview.View) string {
 	rows := [][]string{{"AGENT", "REGION", "LEDGER", "RULES", "KEYS", "UP", "RELEASE"}}
 	for _, a := range v.Agents {
-		row := []string{a.Name, a.Region, a.Ledger, cmp.Or(a.Rules, "-"), fmt.Sprint(a.Keys), fmt.Sprint(time.Duration(a.UptimeSeconds) * time.Second), a.Version}
+		row := []string{a.Name, a.Region, string(a.Ledger), cmp.Or(a.Rules, "-"), fmt.Sprint(a.Keys), fmt.Sprint(time.Duration(a.UptimeSeconds) * time.Second), a.Version}
 		if a.Pushed > 0 {
 			row[3] += fmt.Sprintf(" (%d)", a.Pushed)
 		}

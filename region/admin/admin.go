@@ -6,6 +6,7 @@ package admin
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
@@ -103,6 +105,23 @@ func routes(config Config, errorLog promhttp.Logger) http.Handler {
 		mux.Handle(pattern, handler)
 	}
 	return mux
+}
+
+// NewRegistry returns one that has the metrics of the process.
+func NewRegistry() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}
+
+// JSON returns a handler for Config.Status.
+func JSON[T any](status func() T) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		_ = encoder.Encode(status()) // fails only if the client has gone
+	})
 }
 
 func writeText(w http.ResponseWriter, text string) {

@@ -207,7 +207,7 @@ func TestConcurrentRequestsChargeAllOrNothing(t *testing.T) {
 	}
 	for _, n := range f.nodes {
 		n.Close(f.now())
-		await(t, func() bool { return n.Flushed(f.now()) })
+		await(t, n.Flushed)
 	}
 	if recorded() != bucket.Tokens(admitted.Load()) {
 		t.Errorf("the parent was charged %d for %d admitted", recorded(), admitted.Load())

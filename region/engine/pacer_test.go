@@ -56,7 +56,7 @@ func TestManyAmpleBucketsShareFlushesButALowOneNeverWaits(t *testing.T) {
 
 	clear(reportedAt)
 	e.Close(now)
-	if flush(0); len(reportedAt) != keys || !e.Flushed(now) {
+	if flush(0); len(reportedAt) != keys || !e.Flushed() {
 		t.Errorf("a stop reported %d buckets of %d at once", len(reportedAt), keys)
 	}
 }

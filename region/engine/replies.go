@@ -168,7 +168,7 @@ func (e *Engine) timeOutFlights(now bucket.Micros) {
 }
 
 // Flushed reports whether the ledger has answered every report.
-func (e *Engine) Flushed(bucket.Micros) bool {
+func (e *Engine) Flushed() bool {
 	f := &e.flusher
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -19,6 +19,7 @@ import (
 	"github.com/quotasync/quotasync/simulations/wan"
 	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/ledger"
+	"github.com/quotasync/quotasync/sync/uplink"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
@@ -54,7 +55,7 @@ func (f *fleet) start(ctx context.Context, logger *slog.Logger) error {
 	if err := f.startAgents(dir, natsAddr, logger); err != nil {
 		return err
 	}
-	cutOff := func(agent *region.Agent) bool { return agent.Status().Ledger != region.LedgerConnected }
+	cutOff := func(agent *region.Agent) bool { return agent.Status().Ledger != uplink.Connected }
 	for deadline := time.Now().Add(startTimeout); slices.ContainsFunc(f.agents[:], cutOff) && ctx.Err() == nil; {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("the agents did not reach the ledger in %v", startTimeout)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/quotasync/quotasync/region"
+	"github.com/quotasync/quotasync/sync/uplink"
 )
 
 // patience bounds each wait for the stack to do what it should.
@@ -183,7 +184,7 @@ func (f *fleet) awaitAgents() {
 // awaitOutage shows that a fault has been felt.
 func (f *fleet) awaitOutage(some []agent) {
 	f.awaitStatus("to declare an outage", some, func(_ agent, s region.Status) error {
-		if s.Ledger == region.LedgerConnected {
+		if s.Ledger == uplink.Connected {
 			return errors.New("it still has the ledger")
 		}
 		return nil

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/quotasync/quotasync/region"
 	"github.com/quotasync/quotasync/simulations/e2e/fleet"
 	"github.com/quotasync/quotasync/simulations/testbed"
+	"github.com/quotasync/quotasync/sync/uplink"
 )
 
 func frozenRedisLeavesFastRulesSteady(t *testing.T) {
@@ -50,7 +50,7 @@ rules:
 		}
 	}
 	for _, a := range agents {
-		expect(t, a.Name+"'s ledger", a.Status().Ledger, region.LedgerUnreachable)
+		expect(t, a.Name+"'s ledger", a.Status().Ledger, uplink.Unreachable)
 	}
 	thawed := time.Now()
 	f.Redis.Thaw()

@@ -235,10 +235,10 @@ func (a *agent) stop(stopped func()) {
 			h.member.Boot = 0
 			h.spreadNews()
 			a.engine.Close(a.now())
-			a.await(func() bool { return a.engine.Flushed(a.now()) }, func() {
+			a.await(a.engine.Flushed, func() {
 				if r.scenario.StateDir {
 					a.rewriteJournal()
-				} else if !a.engine.Flushed(a.now()) {
+				} else if !a.engine.Flushed() {
 					r.witness.sawLoss(a, r.now, false)
 				}
 				a.exit(true)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/quotasync/quotasync/sync/uplink"
 )
 
 // A Member is an agent as the watcher knows it.
@@ -113,7 +115,7 @@ func regionsOf(now time.Time, self *Self, scope Scope, members []Member) []Regio
 		if r.Agents++; !m.Silent {
 			r.Answering++
 		}
-		if !m.Silent && m.Ledger != ledgerUnreachable {
+		if !m.Silent && m.Ledger != uplink.Unreachable {
 			r.State, r.RoundTripMS, r.FlushLagMS = RegionOK, max(r.RoundTripMS, m.RoundTripMS), max(r.FlushLagMS, m.FlushLagMS)
 		}
 	}
@@ -173,11 +175,11 @@ func versionsOf(members []Member) (all []Version) {
 // explainScope says why a view has only this agent, if it should have more.
 func explainScope(self *Self, crowded bool) []Problem {
 	switch {
-	case self.Ledger == ledgerUnreachable:
+	case self.Ledger == uplink.Unreachable:
 		return []Problem{{true, "This agent cannot reach the ledger, so its rules follow their outage policies, and only its own traffic is shown."}}
 	case crowded:
 		return []Problem{{Text: fmt.Sprintf("Only this agent is shown, as %d others are being watched. Look at one of those.", maxWatchers)}}
-	case self.Ledger == ledgerConnected:
+	case self.Ledger == uplink.Connected:
 		return []Problem{{Text: "Only this agent is shown, as no reports come. If that lasts, check that NATS lets agents use PREFIX.overview.>"}}
 	}
 	return []Problem{}

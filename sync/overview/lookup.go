@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/quotasync/quotasync/sync/uplink"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
@@ -20,7 +21,7 @@ const (
 // Standings returns the buckets as each region knows them, by region. Only agents that decide one of them answer.
 func (s *Station) Standings(ctx context.Context, keys []string) []Standing {
 	keys = keys[:min(len(keys), maxLookupKeys)]
-	if len(keys) == 0 || s.config.Self().Ledger != ledgerConnected {
+	if len(keys) == 0 || s.config.Self().Ledger != uplink.Connected {
 		return s.inspect(keys)
 	}
 	s.mu.Lock()

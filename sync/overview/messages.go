@@ -3,6 +3,7 @@ package overview
 import (
 	"strconv"
 
+	"github.com/quotasync/quotasync/sync/uplink"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
@@ -52,22 +53,15 @@ type Agent struct {
 	Version       string `json:"version"`
 	UptimeSeconds int64  `json:"uptime_seconds"`
 	// Rules is the version of its set, and Pushed that set's number if it came from the ledger.
-	Rules  string `json:"rules_version"`
-	Pushed int64  `json:"pushed_version,omitempty"`
-	// Ledger is connected, unreachable or embedded.
-	Ledger      string   `json:"ledger"`
-	RoundTripMS float64  `json:"round_trip_ms"`
-	FlushLagMS  float64  `json:"flush_lag_ms"`
-	Keys        int      `json:"keys"`
-	Backlog     int      `json:"backlog"`
-	Degraded    []string `json:"degraded,omitempty"`
+	Rules       string       `json:"rules_version"`
+	Pushed      int64        `json:"pushed_version,omitempty"`
+	Ledger      uplink.State `json:"ledger"`
+	RoundTripMS float64      `json:"round_trip_ms"`
+	FlushLagMS  float64      `json:"flush_lag_ms"`
+	Keys        int          `json:"keys"`
+	Backlog     int          `json:"backlog"`
+	Degraded    []string     `json:"degraded,omitempty"`
 }
-
-// The values of Agent.Ledger that a station tells apart.
-const (
-	ledgerConnected   = "connected"
-	ledgerUnreachable = "unreachable"
-)
 
 // A Standing is a bucket as the agent that decides it in one region knows it.
 type Standing struct {

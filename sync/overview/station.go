@@ -9,6 +9,7 @@ import (
 
 	"github.com/quotasync/quotasync/bucket/rules"
 	"github.com/quotasync/quotasync/sync/bus"
+	"github.com/quotasync/quotasync/sync/uplink"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
@@ -108,7 +109,7 @@ func (s *Station) Tick() {
 	if w == nil {
 		return
 	}
-	connected := s.config.Self().Ledger == ledgerConnected
+	connected := s.config.Self().Ledger == uplink.Connected
 	s.mu.Lock()
 	if clockWasSet := w.askedAt.Sub(now) > time.Second; !connected || clockWasSet || now.Sub(w.lookedAt) > watchFor {
 		s.watch, w = nil, nil
@@ -242,7 +243,7 @@ func (s *Station) begin(w *watch) {
 func (s *Station) View(ctx context.Context, rule string) View {
 	self := s.config.Self()
 	crowded := false
-	if self.Ledger == ledgerConnected {
+	if self.Ledger == uplink.Connected {
 		w := s.look(ctx)
 		now := s.config.Now()
 		s.mu.Lock()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/bucket/rules"
+	"github.com/quotasync/quotasync/sync/uplink"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
@@ -79,8 +80,8 @@ func (n *network) add(region string, recorder *Recorder) {
 
 func (n *network) selfOf(a *node) Self {
 	self := Self{Agent: a.Agent, Set: n.set}
-	if self.Ledger = ledgerConnected; a.cut {
-		self.Ledger = ledgerUnreachable
+	if self.Ledger = uplink.Connected; a.cut {
+		self.Ledger = uplink.Unreachable
 	}
 	for _, other := range n.nodes[:min(len(n.nodes), 2)] {
 		heard := n.now.Load()

@@ -21,6 +21,16 @@ const (
 	assumedRoundTrip = 100 * bucket.Millisecond
 )
 
+// A State is how an agent stands with the ledger.
+type State string
+
+// The states. An agent without NATS is its own ledger, and so embedded.
+const (
+	Connected   State = "connected"
+	Unreachable State = "unreachable"
+	Embedded    State = "embedded"
+)
+
 // Thresholds say when an outage begins.
 type Thresholds struct {
 	// After is the time without a reply.

@@ -15,6 +15,7 @@ import (
 	"github.com/quotasync/quotasync/region"
 	"github.com/quotasync/quotasync/simulations/testbed"
 	"github.com/quotasync/quotasync/simulations/wan"
+	"github.com/quotasync/quotasync/sync/uplink"
 )
 
 // AgentConfig says how an agent differs from the rest of its fleet.
@@ -132,13 +133,13 @@ func (a *Agent) Metric(series string) float64 {
 // WaitUntilConnected waits until the ledger answers, if the agent has one.
 func (a *Agent) WaitUntilConnected() {
 	a.t.Helper()
-	Poll(a.t, a.Name+" to hear the ledger", func() bool { return a.Status().Ledger != region.LedgerUnreachable })
+	Poll(a.t, a.Name+" to hear the ledger", func() bool { return a.Status().Ledger != uplink.Unreachable })
 }
 
 // WaitForOutage waits until the agent calls the ledger unreachable.
 func (a *Agent) WaitForOutage() {
 	a.t.Helper()
-	Poll(a.t, a.Name+" to miss the ledger", func() bool { return a.Status().Ledger == region.LedgerUnreachable })
+	Poll(a.t, a.Name+" to miss the ledger", func() bool { return a.Status().Ledger == uplink.Unreachable })
 }
 
 // WaitForMembers waits until the agent lists so many members, itself included.
