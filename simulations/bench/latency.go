@@ -18,6 +18,9 @@ func openLoop(protocol load.Protocol, keys load.Keys, rate float64, addresses ..
 
 // giveWay lets the agents and the load take a core from NATS, the ledger and Redis at any moment, as if those had hosts of their own.
 func (d *deployment) giveWay() {
+	if d.b.shrink > 1 {
+		return // a trial shares its cores with other tests, which would starve the ledger
+	}
 	for _, pid := range []int{d.nats.PID(), d.ledger.PID(), d.redis.PID()} {
 		if output, err := exec.Command("chrt", "--all-tasks", "--idle", "--pid", "0", strconv.Itoa(pid)).CombinedOutput(); err != nil {
 			d.b.t.Fatalf("chrt: %v\n%s", err, output)
