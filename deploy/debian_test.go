@@ -66,18 +66,18 @@ func TestThePackageFromInstallToPurge(t *testing.T) {
 	testbed.Need(t, "systemd-sysusers", "systemd")
 	analyze := testbed.Need(t, "systemd-analyze", "systemd")
 	h := host{t, testbed.TempDir(t)}
-	write(t, h.root+"/var/lib/dpkg/status", "")
+	testbed.WriteFile(t, h.root+"/var/lib/dpkg/status", "")
 	candidate := buildPackage(t, "v1.2.0-rc1")
 	h.dpkg("--install", candidate)
 
 	for _, service := range services {
-		unit := read(t, h.root+"/lib/systemd/system/"+unitName(service))
-		if user := captures(`(?m)^User=(.*)`, unit)[0]; !strings.Contains("\n"+read(t, h.root+"/etc/passwd"), "\n"+user+":") {
+		unit := testbed.ReadFile(t, h.root+"/lib/systemd/system/"+unitName(service))
+		if user := captures(`(?m)^User=(.*)`, unit)[0]; !strings.Contains("\n"+testbed.ReadFile(t, h.root+"/etc/passwd"), "\n"+user+":") {
 			t.Errorf("the install made no user %s", user)
 		}
 		// systemd-analyze wants the program to exist, and only warns of a line that it ignores.
 		moved := filepath.Join(t.TempDir(), unitName(service))
-		write(t, moved, strings.ReplaceAll(unit, "=/usr/bin/", "="+h.root+"/usr/bin/"))
+		testbed.WriteFile(t, moved, strings.ReplaceAll(unit, "=/usr/bin/", "="+h.root+"/usr/bin/"))
 		if output, err := exec.Command(analyze, "verify", "--man=no", moved).CombinedOutput(); err != nil || strings.Contains(string(output), "quotasync") {
 			t.Errorf("systemd-analyze verify %s: %v\n%s", unitName(service), err, output)
 		}
@@ -90,7 +90,7 @@ func TestThePackageFromInstallToPurge(t *testing.T) {
 	ledger := h.start("ledger", "--nats", servers.NATS.URL(), "--redis", servers.RedisURL)
 	ledger.WaitForOutput("ledger ready")
 	program, socket := h.root+"/usr/bin/quotasync", h.root+"/agent.sock"
-	rules := captures(`(?m)^rules: (.*)`, read(t, h.root+"/etc/quotasync/agent.yaml"))[0]
+	rules := captures(`(?m)^rules: (.*)`, testbed.ReadFile(t, h.root+"/etc/quotasync/agent.yaml"))[0]
 	agent := h.start("agent", "--socket", socket, "--rules", h.root+rules)
 	agent.WaitForOutput("agent ready")
 	fleet.Output(t, program, "check", "--socket", socket, "ip=203.0.113.7")
@@ -104,13 +104,13 @@ func TestThePackageFromInstallToPurge(t *testing.T) {
 	}
 
 	const settings, edited = "/etc/quotasync/agent.yaml", "region: eu\n"
-	write(t, h.root+settings, edited)
+	testbed.WriteFile(t, h.root+settings, edited)
 	h.dpkg("--refuse-downgrade", "--install", buildPackage(t, "v1.2.0"))
-	if version := captures(`(?m)^Version: (.*)`, read(t, h.root+"/var/lib/dpkg/status"))[0]; version != "1.2.0" {
+	if version := captures(`(?m)^Version: (.*)`, testbed.ReadFile(t, h.root+"/var/lib/dpkg/status"))[0]; version != "1.2.0" {
 		t.Errorf("version %s is installed, want the release to follow its candidate", version)
 	}
 	h.dpkg("--install", candidate)
-	if got := read(t, h.root+settings); got != edited {
+	if got := testbed.ReadFile(t, h.root+settings); got != edited {
 		t.Errorf("an upgrade and a rollback changed the settings to %q", got)
 	}
 

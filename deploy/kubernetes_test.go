@@ -71,7 +71,7 @@ func readObjects(t *testing.T) (objects []object) {
 	t.Helper()
 	paths, _ := filepath.Glob("kubernetes/*.yaml")
 	for _, path := range paths {
-		for decoder := yaml.NewDecoder(strings.NewReader(read(t, path))); ; {
+		for decoder := yaml.NewDecoder(strings.NewReader(testbed.ReadFile(t, path))); ; {
 			var o object
 			err := decoder.Decode(&o)
 			if errors.Is(err, io.EOF) {
@@ -139,8 +139,8 @@ func (c *cluster) run(name string, p pod) string {
 			if process.Exited() {
 				t.Fatalf("%s exited:\n%s", name, process.Output())
 			}
-			_, ok := get(admin, p.Get.Path)
-			return ok || p.Get.Path == ""
+			status, _ := testbed.TryGet(admin, p.Get.Path)
+			return status == http.StatusOK || p.Get.Path == ""
 		})
 	}
 	return admin
@@ -155,10 +155,10 @@ func (c *cluster) mount(root string, p pod, program container) {
 				continue
 			}
 			for file, text := range c.configMaps[volume.ConfigMap.Name] {
-				write(c.t, filepath.Join(dir, "..data", file), text)
+				testbed.WriteFile(c.t, filepath.Join(dir, "..data", file), text)
 			}
 			if file := secretFiles[volume.Secret.Name]; file != "" {
-				write(c.t, filepath.Join(dir, "..data", file), c.secrets[file])
+				testbed.WriteFile(c.t, filepath.Join(dir, "..data", file), c.secrets[file])
 				must(c.t, os.Chmod(filepath.Join(dir, "..data", file), volume.Secret.Mode))
 			}
 		}
@@ -168,17 +168,6 @@ func (c *cluster) mount(root string, p pod, program container) {
 			must(c.t, os.Symlink(filepath.Join("..data", file.Name()), filepath.Join(dir, file.Name())))
 		}
 	}
-}
-
-func get(admin, path string) (body string, ok bool) {
-	client := http.Client{Timeout: testbed.Patience}
-	response, err := client.Get("http://" + admin + path)
-	if err != nil {
-		return "", false
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	return string(text), err == nil && response.StatusCode == http.StatusOK
 }
 
 func TestThePodsCommandLinesMakeAWorkingRegion(t *testing.T) {
@@ -210,7 +199,7 @@ func TestThePodsCommandLinesMakeAWorkingRegion(t *testing.T) {
 	}
 	for _, name := range []string{"web", "quotasync-agent"} {
 		fleet.Poll(t, name+" to have the ledger, the other agent and no fault", func() bool {
-			page, _ := get(admins[name], "/metrics")
+			_, page := testbed.TryGet(admins[name], "/metrics")
 			return strings.Contains(page, "\nquotasync_ledger_connected 1\n") &&
 				strings.Contains(page, "\nquotasync_members 2\n") && strings.Contains(page, "\nquotasync_degraded 0\n")
 		})

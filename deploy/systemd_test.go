@@ -15,7 +15,7 @@ func unitName(service string) string { return "quotasync-" + service + ".service
 
 func execStart(t *testing.T, unitPath string) []string {
 	t.Helper()
-	lines := captures(`(?m)^ExecStart=(.*)`, read(t, unitPath))
+	lines := captures(`(?m)^ExecStart=(.*)`, testbed.ReadFile(t, unitPath))
 	if len(lines) != 1 {
 		t.Fatalf("%s has %d ExecStart lines, want 1", unitPath, len(lines))
 	}
@@ -31,7 +31,7 @@ func TestUnitsAndTheirSettingsNameRealFlags(t *testing.T) {
 		}
 		flags := flagsOf(t, service)
 		inUnit := captures(` --([\w-]+)`, strings.Join(command, " "))
-		inSettings := captures(`(?m)^#?([\w-]+):`, read(t, "systemd/etc/"+service+".yaml"))
+		inSettings := captures(`(?m)^#?([\w-]+):`, testbed.ReadFile(t, "systemd/etc/"+service+".yaml"))
 		for _, name := range slices.Concat(inUnit, inSettings) {
 			if !slices.Contains(flags, name) {
 				t.Errorf("quotasync %s has no --%s", service, name)

@@ -108,7 +108,7 @@ func TestACrashThatTearsTheJournalKeepsItsGoodPart(t *testing.T) {
 	})
 
 	config.StateDir = t.TempDir()
-	writeFile(t, filepath.Join(config.StateDir, "usage.journal"), string(left)+"\x00\x00\x00\x50torn")
+	testbed.WriteFile(t, filepath.Join(config.StateDir, "usage.journal"), string(left)+"\x00\x00\x00\x50torn")
 	next := startAgent(t, config)
 	expectAdmitted(t, "ann", 6, 10, next)
 	if next.awaitLog("using its good part"); !next.degradedBy("torn or corrupt") {
@@ -118,11 +118,11 @@ func TestACrashThatTearsTheJournalKeepsItsGoodPart(t *testing.T) {
 
 func TestAReloadKeepsUsageAndARefusalKeepsTheRules(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "rules.yaml")
-	writeFile(t, path, tenAnHour)
+	testbed.WriteFile(t, path, tenAnHour)
 	a := startAgent(t, Config{RulesPath: path})
 	expectAdmitted(t, "ann", 4, 4, a)
 
-	writeFile(t, path, "rules: [{name: per-user, limit: often}]")
+	testbed.WriteFile(t, path, "rules: [{name: per-user, limit: often}]")
 	a.Reload()
 	expectAdmitted(t, "ann", 6, 10, a)
 	if got := a.Status().Rules.Error; !strings.Contains(got, "rules.yaml:1") || !a.degradedBy("refused") {
@@ -130,7 +130,7 @@ func TestAReloadKeepsUsageAndARefusalKeepsTheRules(t *testing.T) {
 	}
 	a.expectPage("/metrics", http.StatusOK, "quotasync_rules_stale 1", "quotasync_degraded 1")
 
-	writeFile(t, path, strings.Replace(tenAnHour, "10/h", "13/h", 1))
+	testbed.WriteFile(t, path, strings.Replace(tenAnHour, "10/h", "13/h", 1))
 	a.Reload()
 	expectAdmitted(t, "ann", 3, 10, a)
 	a.expectPage("/metrics", http.StatusOK, "quotasync_rules_stale 0", "quotasync_rules_reloads_total 2", "quotasync_degraded 0")

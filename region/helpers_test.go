@@ -1,17 +1,14 @@
 package region
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -37,42 +34,18 @@ func parseRules(t testing.TB, text string) *rules.Set {
 	return set
 }
 
-func writeFile(t *testing.T, path, text string) {
-	t.Helper()
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *logBuffer) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(line)
-}
-
-func (l *logBuffer) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
-}
-
 // A testAgent is an agent with a client of its socket, and its log.
 type testAgent struct {
 	*Agent
 	t      *testing.T
 	client *redis.Client
-	logged *logBuffer
+	logged *testbed.Log
 }
 
 // startAgent gives config a socket and an admin port, and patience for a busy machine.
 func startAgent(t *testing.T, config Config) *testAgent {
 	t.Helper()
-	a := &testAgent{t: t, logged: new(logBuffer)}
+	a := &testAgent{t: t, logged: new(testbed.Log)}
 	config.Socket, config.Logger = filepath.Join(testbed.TempDir(t), "sock"), slog.New(slog.NewTextHandler(a.logged, nil))
 	if config.PeerTimeout = testbed.Patience; config.Admin == "" {
 		config.Admin = "127.0.0.1:0"

@@ -57,7 +57,7 @@ func TestTheManualListsEveryAgentFlag(t *testing.T) {
 }
 
 func TestAgentReloadsOnHangupAndStopsCleanlyOnTerm(t *testing.T) {
-	rules := writeTempFile(t, "rules.yaml", "rules: [{name: per-user, by: [user], limit: 10/h}]")
+	rules := testbed.TempFile(t, "rules.yaml", "rules: [{name: per-user, by: [user], limit: 10/h}]")
 	socket, admin := filepath.Join(testbed.TempDir(t), "sock"), testbed.FreeAddr(t)
 	agent := testbed.Start(t, testbed.Binary(t), "agent", "--rules", rules, "--socket", socket, "--socket-mode", "600", "--admin", admin, "--name", "edge-1")
 	agent.WaitForOutput("agent ready")

@@ -13,7 +13,7 @@ import (
 
 func TestBenchCountsWhatARealAgentDecides(t *testing.T) {
 	socket := filepath.Join(testbed.TempDir(t), "s")
-	rules := writeTempFile(t, "rules.yaml", `
+	rules := testbed.TempFile(t, "rules.yaml", `
 headers: {tenant: X-Tenant}
 rules:
   - {name: orders, match: {path: /orders}, by: [tenant], require: true, limit: 1/h, burst: 7}

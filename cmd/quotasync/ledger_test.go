@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -21,13 +20,8 @@ func TestLedgerServesAgentsOperatorsAndProbes(t *testing.T) {
 	expectPage := func(path string, status int, text string) {
 		t.Helper()
 		testbed.Eventually(t, path+" to say "+text, func() bool {
-			response, err := http.Get("http://" + admin + path)
-			if err != nil {
-				return false
-			}
-			defer response.Body.Close()
-			body, _ := io.ReadAll(response.Body)
-			return response.StatusCode == status && strings.Contains(string(body), text)
+			got, body := testbed.TryGet(admin, path)
+			return got == status && strings.Contains(body, text)
 		})
 	}
 	ledger.WaitForOutput("ledger started")

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -41,15 +39,6 @@ func (r cliResult) expect(t *testing.T, status int, texts ...string) {
 			t.Errorf("%q is missing from:\n%s%s", text, r.stdout, r.stderr)
 		}
 	}
-}
-
-func writeTempFile(t *testing.T, name, text string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
 }
 
 func TestWrongUsageExitsWithTwo(t *testing.T) {

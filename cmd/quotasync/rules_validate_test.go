@@ -3,10 +3,12 @@ package main
 import (
 	"strings"
 	"testing"
+
+	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
 func TestValidateShowsWorstCases(t *testing.T) {
-	path := writeTempFile(t, "rules.yaml", `
+	path := testbed.TempFile(t, "rules.yaml", `
 rules:
   - {name: per-ip, by: [ip], limit: 5/s, burst: 20}
   - {name: daily, limit: 1000/day, scope: region}
@@ -27,7 +29,7 @@ rules:
 }
 
 func TestValidateNamesEveryFault(t *testing.T) {
-	path := writeTempFile(t, "rules.yaml", "rules:\n  - {name: a, limit: soon}\n  - {name: b, limit: 5/s, brust: 9}\n")
+	path := testbed.TempFile(t, "rules.yaml", "rules:\n  - {name: a, limit: soon}\n  - {name: b, limit: 5/s, brust: 9}\n")
 	runCLI(t, "rules", "validate", path).expect(t, exitFailed, path+":2:", path+":3:")
 	runCLI(t, "rules", "validate", "--json", path).expect(t, exitFailed, `"valid": false`, path+":3:")
 	runCLI(t, "rules", "validate", path+".gone").expect(t, exitFailed, "no such file")

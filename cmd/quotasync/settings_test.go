@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
 // runProbe runs a command that prints its settings.
@@ -29,7 +31,7 @@ func runProbe(t *testing.T, args ...string) cliResult {
 
 func TestFlagBeatsEnvironmentBeatsFile(t *testing.T) {
 	runProbe(t).expect(t, exitDone, `word=default hosts=["default"]`)
-	t.Setenv("QUOTASYNC_CONFIG", writeTempFile(t, "c.yaml", "word: file\nhosts: [f, g]\n"))
+	t.Setenv("QUOTASYNC_CONFIG", testbed.TempFile(t, "c.yaml", "word: file\nhosts: [f, g]\n"))
 	t.Setenv("QUOTASYNC_WORD", "")
 	runProbe(t).expect(t, exitDone, `word=file hosts=["f" "g"]`)
 	t.Setenv("QUOTASYNC_WORD", "env")
@@ -48,10 +50,10 @@ func TestConfigFilesAsPeopleWriteThem(t *testing.T) {
 		"config.toml":   "word = '0660'\nhosts = ['a', 'b']\n[probe]\nwait_for = '5s'\nloud = true\n",
 	} {
 		t.Run(name, func(t *testing.T) {
-			runProbe(t, "--config", writeTempFile(t, name, text)).expect(t, exitDone, `word=0660 hosts=["a" "b"] wait=5s loud=true`)
+			runProbe(t, "--config", testbed.TempFile(t, name, text)).expect(t, exitDone, `word=0660 hosts=["a" "b"] wait=5s loud=true`)
 		})
 	}
-	runProbe(t, "--config", writeTempFile(t, "empty.yaml", "# nothing yet\n")).expect(t, exitDone, "word=default")
+	runProbe(t, "--config", testbed.TempFile(t, "empty.yaml", "# nothing yet\n")).expect(t, exitDone, "word=default")
 }
 
 func TestBadSettingsNameTheirPlace(t *testing.T) {
@@ -66,7 +68,7 @@ func TestBadSettingsNameTheirPlace(t *testing.T) {
 		"word=a":                   "c.yaml: line 1: want settings as 'key: value'",
 		"loud: true\nword: a: b\n": "c.yaml: yaml: line 2",
 	} {
-		runProbe(t, "--config", writeTempFile(t, "c.yaml", text)).expect(t, exitUsage, want)
+		runProbe(t, "--config", testbed.TempFile(t, "c.yaml", text)).expect(t, exitUsage, want)
 	}
 	runProbe(t, "--config", t.TempDir()+"/gone.yaml").expect(t, exitUsage, "gone.yaml: no such file")
 	t.Setenv("QUOTASYNC_WAIT_FOR", "60")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/quotasync/quotasync/simulations/report"
 	"github.com/quotasync/quotasync/simulations/sim"
+	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
 const smallScenario = `duration: 5s
@@ -25,8 +26,8 @@ traffic:
 func TestSimRunsAFileWithItsRules(t *testing.T) {
 	t.Chdir(t.TempDir())
 	args := []string{
-		"sim", writeTempFile(t, "small.yaml", smallScenario),
-		"--rules", writeTempFile(t, "rules.yaml", "rules: [{name: api, by: [user], limit: 50/s}]"),
+		"sim", testbed.TempFile(t, "small.yaml", smallScenario),
+		"--rules", testbed.TempFile(t, "rules.yaml", "rules: [{name: api, by: [user], limit: 50/s}]"),
 	}
 	runCLI(t, append(args, "--plot", "plot.svg")...).expect(t, exitDone,
 		"2 regions, 2 agents, fast limit 50/s, 5 s, seed 4", "central store", "bounded: no breach", "small.yaml:6: no rule limits this traffic")

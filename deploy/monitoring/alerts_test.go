@@ -13,9 +13,9 @@ import (
 func TestPromtoolPasses(t *testing.T) {
 	t.Parallel()
 	promtool := testbed.Need(t, "promtool", "prometheus")
-	read(t, "prometheus.yml") // so that a change to any of them outdates go test's cached result
-	read(t, "alerts.yml")
-	read(t, "alerts_test.yml")
+	testbed.ReadFile(t, "prometheus.yml") // so that a change to any of them outdates go test's cached result
+	testbed.ReadFile(t, "alerts.yml")
+	testbed.ReadFile(t, "alerts_test.yml")
 	for _, args := range [][]string{{"check", "config", "prometheus.yml"}, {"test", "rules", "alerts_test.yml"}} {
 		if output, err := exec.Command(promtool, args...).CombinedOutput(); err != nil {
 			t.Errorf("promtool %s: %v\n%s", strings.Join(args, " "), err, output)
@@ -32,7 +32,7 @@ func TestEachAlertHasACaseThatIsQuietAndThenFires(t *testing.T) {
 			} `yaml:"promql_expr_test"`
 		}
 	}
-	must(t, yaml.Unmarshal([]byte(read(t, "alerts_test.yml")), &file))
+	must(t, yaml.Unmarshal([]byte(testbed.ReadFile(t, "alerts_test.yml")), &file))
 	covered := map[string]bool{}
 	for _, c := range file.Tests {
 		covered[c.Name] = len(c.Checks) == 2 && len(c.Checks[0].Samples) == 0 &&
@@ -46,7 +46,7 @@ func TestEachAlertHasACaseThatIsQuietAndThenFires(t *testing.T) {
 }
 
 func TestTheManualListsEachAlert(t *testing.T) {
-	page, alerts := read(t, "../../docs/alerts.md"), readAlerts(t)
+	page, alerts := testbed.ReadFile(t, "../../docs/alerts.md"), readAlerts(t)
 	for _, a := range alerts {
 		if row := "| `" + a.Alert + "` | " + a.Labels.Severity + " |"; !strings.Contains(page, row) {
 			t.Errorf("docs/alerts.md has no row that starts %s", row)

@@ -2,21 +2,15 @@ package monitoring
 
 import (
 	"encoding/json"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
-)
 
-func read(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	must(t, err)
-	return string(text)
-}
+	"github.com/quotasync/quotasync/simulations/testbed"
+)
 
 func glob(t *testing.T, pattern string) []string {
 	t.Helper()
@@ -27,12 +21,7 @@ func glob(t *testing.T, pattern string) []string {
 	return paths
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testbed.Must
 
 type alert struct {
 	Alert, Expr string
@@ -42,7 +31,7 @@ type alert struct {
 func readAlerts(t *testing.T) (alerts []alert) {
 	t.Helper()
 	var file struct{ Groups []struct{ Rules []alert } }
-	must(t, yaml.Unmarshal([]byte(read(t, "alerts.yml")), &file))
+	must(t, yaml.Unmarshal([]byte(testbed.ReadFile(t, "alerts.yml")), &file))
 	for _, group := range file.Groups {
 		alerts = append(alerts, group.Rules...)
 	}
@@ -67,7 +56,7 @@ func dashboardQueries(t *testing.T) (queries []query) {
 			Targets     []struct{ Expr string }
 		}
 	}
-	must(t, json.Unmarshal([]byte(read(t, "dashboard.json")), &dashboard))
+	must(t, json.Unmarshal([]byte(testbed.ReadFile(t, "dashboard.json")), &dashboard))
 	values := []string{"$__rate_interval", "1m"}
 	for _, variable := range dashboard.Templating.List {
 		values = append(values, "$"+variable.Name, ".*")
@@ -102,7 +91,7 @@ func manualPages(t *testing.T) []string {
 func manualQueries(t *testing.T) (queries []query) {
 	t.Helper()
 	for _, page := range manualPages(t) {
-		for _, block := range regexp.MustCompile("(?s)```promql\n(.*?)```").FindAllStringSubmatch(read(t, page), -1) {
+		for _, block := range regexp.MustCompile("(?s)```promql\n(.*?)```").FindAllStringSubmatch(testbed.ReadFile(t, page), -1) {
 			for text := range strings.SplitSeq(block[1], "\n\n") {
 				queries = append(queries, query{filepath.Base(page), text})
 			}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/quotasync/quotasync/simulations/e2e/fleet"
+	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
 var (
@@ -79,10 +80,10 @@ func TestAgainstARealFleet(t *testing.T) {
 		// Proxies' configurations name their own things with the same prefix.
 		var proxyConfigs string
 		for _, path := range slices.Concat(glob(t, "../nginx/quotasync/*"), glob(t, "../caddy/*"), glob(t, "../haproxy/*")) {
-			proxyConfigs += read(t, path)
+			proxyConfigs += testbed.ReadFile(t, path)
 		}
 		for _, page := range manualPages(t) {
-			for _, name := range metricNames(read(t, page)) {
+			for _, name := range metricNames(testbed.ReadFile(t, page)) {
 				isPrefix := strings.HasSuffix(name, "_") &&
 					slices.ContainsFunc(all, func(s labels) bool { return strings.HasPrefix(s["__name__"], name) })
 				if !exported[name] && !isPrefix && !strings.Contains(proxyConfigs, name) {
@@ -93,7 +94,7 @@ func TestAgainstARealFleet(t *testing.T) {
 	})
 
 	t.Run("metrics that exist are in the reference", func(t *testing.T) {
-		reference := read(t, "../../docs/metrics.md")
+		reference := testbed.ReadFile(t, "../../docs/metrics.md")
 		for _, match := range typeLine.FindAllStringSubmatch(pages, -1) {
 			row := regexp.MustCompile("(?m)^\\| `" + match[1] + "(\\{.*\\})?` \\| " + match[2] + " ")
 			if !row.MatchString(reference) {

@@ -3,7 +3,6 @@ package monitoring
 import (
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"os"
@@ -36,9 +35,9 @@ func startWatched(t *testing.T) *watched {
 	fleet.Output(t, testbed.Binary(t), "keygen", keys)
 	w.agent = w.StartRegion(1, fleet.AgentConfig{Region: "eu", KeepState: true, Flags: []string{"--key-file", keys}})[0]
 
-	config := strings.NewReplacer("127.0.0.1:9470", w.agent.Admin, "127.0.0.1:9471", ledgerAdmin, "15s", "500ms").Replace(read(t, "prometheus.yml"))
+	config := strings.NewReplacer("127.0.0.1:9470", w.agent.Admin, "127.0.0.1:9471", ledgerAdmin, "15s", "500ms").Replace(testbed.ReadFile(t, "prometheus.yml"))
 	must(t, os.WriteFile(filepath.Join(dir, "prometheus.yml"), []byte(config), 0o600))
-	must(t, os.WriteFile(filepath.Join(dir, "alerts.yml"), []byte(read(t, "alerts.yml")), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "alerts.yml"), []byte(testbed.ReadFile(t, "alerts.yml")), 0o600))
 	testbed.Start(t, program, "--config.file", filepath.Join(dir, "prometheus.yml"),
 		"--storage.tsdb.path", filepath.Join(dir, "data"), "--web.listen-address", w.prometheus,
 	).WaitForOutput("Server is ready")
@@ -53,16 +52,11 @@ func startWatched(t *testing.T) *watched {
 
 func metricsPage(t *testing.T, admin string) string {
 	t.Helper()
-	client := http.Client{Timeout: testbed.Patience}
-	response, err := client.Get("http://" + admin + "/metrics")
-	must(t, err)
-	defer response.Body.Close()
-	page, err := io.ReadAll(response.Body)
-	must(t, err)
-	if !typeLine.Match(page) {
+	page := testbed.Get(t, admin, "/metrics")
+	if !typeLine.MatchString(page) {
 		t.Fatalf("%s serves no metric of ours: %s", admin, page)
 	}
-	return string(page)
+	return page
 }
 
 type labels map[string]string

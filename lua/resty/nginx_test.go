@@ -70,12 +70,7 @@ func (s *site) startAgent() {
 	testbed.WaitForListener(s.t, "unix", s.agentSocket)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testbed.Must
 
 func unixClient(socket string) *http.Client {
 	return &http.Client{Timeout: testbed.Patience, Transport: &http.Transport{

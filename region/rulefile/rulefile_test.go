@@ -12,18 +12,7 @@ import (
 	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func write(t *testing.T, path, text string) {
-	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(t, os.WriteFile(path, []byte(text), 0o600))
-}
+var must = testbed.Must
 
 // An agent records what its follower tells it.
 type agent struct {
@@ -55,15 +44,15 @@ func (a *agent) waitFor(t *testing.T, rule string, refused bool) {
 func TestFollowsARenameAndADeletion(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "rules.yaml")
-	write(t, path, ruleText("first"))
+	testbed.WriteFile(t, path, ruleText("first"))
 	a, err := follow(t, path, "")
 	must(t, err)
-	write(t, path+"~", ruleText("renamed"))
+	testbed.WriteFile(t, path+"~", ruleText("renamed"))
 	must(t, os.Rename(path+"~", path))
 	a.waitFor(t, "renamed", false)
 	must(t, os.Remove(path))
 	a.waitFor(t, "renamed", true)
-	write(t, path, ruleText("back"))
+	testbed.WriteFile(t, path, ruleText("back"))
 	a.waitFor(t, "back", false)
 }
 
@@ -71,7 +60,7 @@ func TestFollowsAConfigMapUntilItIsEmptied(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	publish := func(name string) {
-		write(t, filepath.Join(dir, ".."+name, "rules.yaml"), ruleText(name))
+		testbed.WriteFile(t, filepath.Join(dir, ".."+name, "rules.yaml"), ruleText(name))
 		must(t, os.Symlink(".."+name, filepath.Join(dir, "..data_tmp")))
 		must(t, os.Rename(filepath.Join(dir, "..data_tmp"), filepath.Join(dir, "..data")))
 	}
@@ -88,11 +77,11 @@ func TestFollowsAConfigMapUntilItIsEmptied(t *testing.T) {
 func TestRestartsFromTheLastGoodSet(t *testing.T) {
 	t.Parallel()
 	path, stateDir := filepath.Join(t.TempDir(), "rules.yaml"), filepath.Join(t.TempDir(), "new")
-	write(t, path, ruleText("first"))
+	testbed.WriteFile(t, path, ruleText("first"))
 	a, err := follow(t, path, stateDir)
 	must(t, err)
 	for _, text := range []string{ruleText("second"), "rules: ["} {
-		write(t, path, text)
+		testbed.WriteFile(t, path, text)
 		if a.Reload(); a.rule() != "second" {
 			t.Fatalf("%s is in force after reloading %q", a.rule(), text)
 		}
@@ -102,15 +91,15 @@ func TestRestartsFromTheLastGoodSet(t *testing.T) {
 	a, err = follow(t, path, stateDir)
 	must(t, err)
 	a.waitFor(t, "second", true)
-	write(t, path, ruleText("mended"))
+	testbed.WriteFile(t, path, ruleText("mended"))
 	a.waitFor(t, "mended", false)
 }
 
 func TestSavingIsRetried(t *testing.T) {
 	t.Parallel()
 	path, stateDir := filepath.Join(t.TempDir(), "rules.yaml"), filepath.Join(t.TempDir(), "state")
-	write(t, path, ruleText("saved"))
-	write(t, stateDir, "in the way")
+	testbed.WriteFile(t, path, ruleText("saved"))
+	testbed.WriteFile(t, stateDir, "in the way")
 	_, err := follow(t, path, stateDir)
 	must(t, err)
 	must(t, os.Remove(stateDir))
@@ -142,7 +131,7 @@ func TestStartFailsWithNoGoodSet(t *testing.T) {
 	} {
 		stateDir := t.TempDir()
 		if saved != "" {
-			write(t, filepath.Join(stateDir, savedName), saved)
+			testbed.WriteFile(t, filepath.Join(stateDir, savedName), saved)
 		}
 		if _, err := follow(t, path, stateDir); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {
 			t.Errorf("saved %q: got %v, want %s", saved, err, want)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -20,12 +19,7 @@ import (
 	"github.com/quotasync/quotasync/sync/audit"
 )
 
-func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", "4"); err != nil { // these mostly wait
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { testbed.RunSideBySide(m, 4) }
 
 const (
 	stream = "quotasync_audit"

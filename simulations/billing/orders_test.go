@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/quotasync/quotasync/simulations/e2e/fleet"
+	"github.com/quotasync/quotasync/simulations/testbed"
 	"github.com/quotasync/quotasync/simulations/wan"
 	"github.com/quotasync/quotasync/sync/orders"
 )
@@ -38,7 +39,7 @@ func remains(want int, request string) func(*fleet.Agent) bool {
 
 func inspect(t *testing.T, f *fleet.Fleet, attribute string) orders.Standing {
 	t.Helper()
-	return runJSON[struct{ Buckets []orders.Standing }](t, f, "inspect", attribute).Buckets[0]
+	return fleet.RunJSON[struct{ Buckets []orders.Standing }](f, "inspect", attribute).Buckets[0]
 }
 
 func TestABanReachesEveryRegionAndIsLifted(t *testing.T) {
@@ -76,14 +77,14 @@ func TestABanReachesEveryRegionAndIsLifted(t *testing.T) {
 	within(t, "catching up on the ban", time.Now(), []*fleet.Agent{cut, f.StartObserver()}, reasonIs("ban", "user ann"))
 	output := f.Run("inspect", "user=ann", "--timeout", "20s") + f.Run("inspect", "ip=192.0.2.1", "--timeout", "20s")
 	t.Log("\n" + output)
-	expectText(t, output, "1/h", "banned", "0 of 10", "200/s")
+	testbed.ExpectText(t, "the output", output, "1/h", "banned", "0 of 10", "200/s")
 	fleet.Poll(t, "both regions to have half", func() bool {
 		regions := inspect(t, f, "ip=192.0.2.1").Regions
 		return len(regions) == 2 && regions[0].Share == 0.5
 	})
 
 	cut.Link.Cut(wan.Both)
-	expectText(t, f.Run("reset", "--ban", "user=ann", "--timeout", "20s"), "lifted its ban")
+	testbed.ExpectText(t, "the output", f.Run("reset", "--ban", "user=ann", "--timeout", "20s"), "lifted its ban")
 	within(t, "the lifting", time.Now(), connected, reasonIs("", "user ann"))
 	if reason := us.Check(1, "user ann").Reason; reason != "limit" {
 		t.Errorf("with only the ban lifted, the reason is %q", reason)
@@ -118,7 +119,7 @@ func TestAResetRefillsEveryRegionOnce(t *testing.T) {
 			cut.WaitForRemaining(0, request)
 			cut.Link.Cut(wan.Both)
 		}
-		expectText(t, f.Run("reset", rule+"=ann", "--timeout", "20s"), "refilled")
+		testbed.ExpectText(t, "the output", f.Run("reset", rule+"=ann", "--timeout", "20s"), "refilled")
 		within(t, "the reset of a "+rule+" bucket", time.Now(), ap, func(a *fleet.Agent) bool { return a.Check(1, request).Allowed })
 		useUp(t, ap, request, 8)
 		if rule == "fast" { // the agent that is away sees only what follows the last reset

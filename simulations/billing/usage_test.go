@@ -100,10 +100,10 @@ func TestUsageIsExactThroughFaultsAndABackup(t *testing.T) {
 	if got := billed(t, f, "user=vip"); len(got) != 2 || got["vip us"] != 100 {
 		t.Errorf("user=vip selects %v", got)
 	}
-	expectText(t, f.Run("usage", "--rule", "api", "--period", aroundToday(), "--csv"), "rule,period,user,region,admitted,refunded,usage\n", ",vip,us,100,0,100\n")
-	table := f.Run("usage", "--rule", "api", "--period", aroundToday())
+	testbed.ExpectText(t, "the output", f.Run("usage", "--rule", "api", "--period", fleet.AroundToday(), "--csv"), "rule,period,user,region,admitted,refunded,usage\n", ",vip,us,100,0,100\n")
+	table := f.Run("usage", "--rule", "api", "--period", fleet.AroundToday())
 	t.Log("\n" + table)
-	expectText(t, table, "USER", "total", "not final")
+	testbed.ExpectText(t, "the output", table, "USER", "total", "not final")
 }
 
 func TestAKilledAgentReportsFromItsJournalAndALostRedisIsTold(t *testing.T) {

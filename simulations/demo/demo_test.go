@@ -2,7 +2,6 @@ package demo
 
 import (
 	"context"
-	"io"
 	"log/slog"
 	"net/http"
 	"os"
@@ -20,15 +19,8 @@ import (
 
 // A screen holds what a running demo has printed.
 type screen struct {
-	t    *testing.T
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *screen) Write(data []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(data)
+	testbed.Log
+	t *testing.T
 }
 
 // find waits for a pattern, and returns the match and its groups.
@@ -36,9 +28,7 @@ func (s *screen) find(pattern string) (match []string) {
 	s.t.Helper()
 	expression := regexp.MustCompile(pattern)
 	testbed.Eventually(s.t, "the demo to print "+pattern, func() bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		match = expression.FindStringSubmatch(s.text.String())
+		match = expression.FindStringSubmatch(s.String())
 		return match != nil
 	})
 	return match
@@ -96,14 +86,8 @@ func TestPrintedLinesWorkAndAnInterruptCleansUp(t *testing.T) {
 	testbed.Eventually(t, "a 429", func() bool { return strings.Contains(paste("curl"), "HTTP/1.1 429") })
 	testbed.Eventually(t, "a denial in another region", func() bool { return strings.HasPrefix(paste("redis-cli"), "0\n5\n0\n") })
 
-	response, err := http.Get(out.find(`http://127\S+status`)[0])
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer response.Body.Close()
-	if status, _ := io.ReadAll(response.Body); !strings.Contains(string(status), `"region": "us"`) {
-		t.Errorf("the status is %s", status)
-	}
+	page := out.find(`http://(127[^/]+)(\S+status)`)
+	testbed.ExpectText(t, "the status", testbed.Get(t, page[1], page[2]), `"region": "us"`)
 
 	out.find("of the limit\n\r\x1b\\[7A\x1b\\[J2s: calm")
 	interrupt()

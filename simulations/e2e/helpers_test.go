@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"math"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -13,18 +12,10 @@ import (
 	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
-// sideBySide replaces go test's default of one test a core, since these mostly wait.
-const sideBySide = "8"
-
 var peerTimeout = flag.String("peer-timeout", "10s",
 	"the agents' --peer-timeout where a count is exact only if a busy machine makes no home look dead")
 
-func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", sideBySide); err != nil { // the command line is parsed later, and wins
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { testbed.RunSideBySide(m, 8) }
 
 func patientPeers() []string { return []string{"--peer-timeout", *peerTimeout} }
 
@@ -136,15 +127,6 @@ func expect[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Errorf("%s: got %+v, want %+v", what, got, want)
-	}
-}
-
-func expectText(t *testing.T, what, got string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(got, part) {
-			t.Errorf("%s lacks %q:\n%s", what, part, got)
-		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/quotasync/quotasync/simulations/e2e/fleet"
+	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
 func TestAgentKilledInAnOutageLosesAtMostItsLastSecond(t *testing.T) {
@@ -53,8 +54,8 @@ func TestTornJournalIsReportedAndItsGoodPartUsed(t *testing.T) {
 	must(t, os.Truncate(filepath.Join(a.StateDir, "usage.journal"), size-3))
 
 	a.Start()
-	expectText(t, "the log", a.Output(), "WARN", "usage.journal")
-	expectText(t, "degraded", degraded(a), "the journal could not be read in full")
+	testbed.ExpectText(t, "the log", a.Output(), "WARN", "usage.journal")
+	testbed.ExpectText(t, "degraded", degraded(a), "the journal could not be read in full")
 	expect(t, "remaining of the whole entry", a.Check(0, "user whole").Remaining, 12)
 	f.StartLedger()
 	expectRecorded(t, f, map[string]int{"user whole": 12, "user torn": 20})

@@ -105,7 +105,7 @@ func TestAgentAnswersThroughAnOutageAndRecovers(t *testing.T) {
 
 			fault.end(f)
 			expectRecovery(t, a)
-			expectText(t, "the log", a.Output(), "outage began")
+			testbed.ExpectText(t, "the log", a.Output(), "outage began")
 			a.WaitForOutput("outage ended")
 			expectRecorded(t, f, map[string]int{"user ann": 8})
 		})
@@ -121,7 +121,7 @@ func TestAgentAndLedgerStartBeforeRedisAndNATS(t *testing.T) {
 	expect(t, "admitted with neither", a.Spend(5, "user ann"), 5)
 	time.Sleep(10 * time.Second) // long enough for a client that gives up to do so
 	expectServingDegraded(t, a)
-	expectText(t, "degraded", degraded(a), "no connection to NATS")
+	testbed.ExpectText(t, "degraded", degraded(a), "no connection to NATS")
 
 	f.NATS.Start()
 	fleet.Poll(t, "the status to point past NATS", func() bool { return strings.Contains(degraded(a), "NATS is connected") })
@@ -137,7 +137,7 @@ func expectServingDegraded(t *testing.T, a *fleet.Agent) {
 	code, _ := a.Get("/readyz")
 	expect(t, "/readyz", code, http.StatusOK)
 	expect(t, "quotasync_ledger_connected", a.Metric("quotasync_ledger_connected"), 0)
-	expectText(t, "quotasync status", fleet.Output(t, testbed.Binary(t), "status", "--admin", a.Admin), "the ledger is unreachable")
+	testbed.ExpectText(t, "quotasync status", fleet.Output(t, testbed.Binary(t), "status", "--admin", a.Admin), "the ledger is unreachable")
 }
 
 func expectRecovery(t *testing.T, a *fleet.Agent) {

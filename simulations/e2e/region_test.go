@@ -151,7 +151,7 @@ func TestAgentsOfARegionWarnUnlessTheyShareAPool(t *testing.T) {
 	apart := []*fleet.Agent{f.StartAgent(fleet.AgentConfig{Region: "us"}), f.StartAgent(fleet.AgentConfig{Region: "us"})}
 	for i, a := range apart {
 		a.WaitForOutput(warning)
-		expectText(t, "degraded", degraded(a), warning, apart[1-i].Name)
+		testbed.ExpectText(t, "degraded", degraded(a), warning, apart[1-i].Name)
 	}
 	for _, a := range quiet {
 		expect(t, a.Name+" warns", strings.Contains(a.Output(), warning), false)

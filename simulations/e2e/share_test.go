@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/quotasync/quotasync/simulations/e2e/fleet"
+	"github.com/quotasync/quotasync/simulations/testbed"
 	"github.com/quotasync/quotasync/simulations/wan"
 )
 
@@ -70,7 +71,7 @@ func drainGivesWeightToTheOthers(t *testing.T) {
 	all := floodEach(agents, 1000, "ip 192.0.2.1")
 	all.waitForSplit(t, "at first", split{1000, weights})
 
-	expectText(t, "drain's output", f.Run("region", "drain", "us"), `"us" is drained`)
+	testbed.ExpectText(t, "drain's output", f.Run("region", "drain", "us"), `"us" is drained`)
 	all.waitForSplit(t, "with us drained", split{1000, []float64{0, 60, 40}})
 	f.Run("region", "undrain", "us")
 	all.waitForSplit(t, "with us undrained", split{1000, weights})

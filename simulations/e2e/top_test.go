@@ -5,10 +5,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -89,13 +87,7 @@ func checkUsers(t *testing.T, socket string, users []int) {
 }
 
 func metricSeries(t *testing.T, admin string) (series []string) {
-	response, err := http.Get("http://" + admin + "/metrics")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer response.Body.Close()
-	text, _ := io.ReadAll(response.Body)
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(testbed.Get(t, admin, "/metrics")) {
 		if line[0] != '#' {
 			series = append(series, line[:strings.LastIndexByte(line, ' ')])
 		}

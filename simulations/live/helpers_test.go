@@ -1,9 +1,6 @@
 package live
 
 import (
-	"flag"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -14,12 +11,7 @@ import (
 
 const farAway = 180 * time.Millisecond
 
-func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", "4"); err != nil { // these tests mostly wait
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { testbed.RunSideBySide(m, 4) }
 
 // tiered has a period so long that nothing refills during a test.
 func tiered(limit string) string {
@@ -39,13 +31,7 @@ func (d deployment) follower(region string, roundTrip time.Duration) *fleet.Agen
 	return d.StartAgent(fleet.AgentConfig{Region: region, RoundTrip: roundTrip, KeepState: true, Flags: []string{"--rules", ""}})
 }
 
-func (d deployment) file(text string) string {
-	path := filepath.Join(d.t.TempDir(), "file")
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		d.t.Fatal(err)
-	}
-	return path
-}
+func (d deployment) file(text string) string { return testbed.TempFile(d.t, "file", text) }
 
 // expect runs a command, checks its exit status and that it prints each text, and returns all it printed.
 func (d deployment) expect(status int, command string, texts ...string) string {

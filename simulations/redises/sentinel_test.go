@@ -22,7 +22,7 @@ func TestSentinelReplacesAKilledPrimaryUnderLoad(t *testing.T) {
 		return strings.Contains(replica.admin.Info(t.Context(), "replication").Val(), "master_link_status:up")
 	})
 	port, tlsPort := testbed.FreePort(t), strconv.Itoa(testbed.FreePort(t))
-	config := writeFile(t, fmt.Sprintf("bind 127.0.0.1\nport %d\nsentinel monitor main 127.0.0.1 %s 1\n", port, primary.tlsPort))
+	config := testbed.TempFile(t, "file", fmt.Sprintf("bind 127.0.0.1\nport %d\nsentinel monitor main 127.0.0.1 %s 1\n", port, primary.tlsPort))
 	options := s.securedOptions(tlsPort, documentedACL(t, "quotasync-sentinel", sentinelPassword))
 	testbed.Start(t, testbed.Need(t, "redis-server", "redis-server"), append([]string{config, "--sentinel"}, options...)...).WaitForOutput("+slave")
 	sentinel := redis.NewClient(&redis.Options{Addr: fmt.Sprint("127.0.0.1:", port)})

@@ -1,12 +1,8 @@
 package redises
 
 import (
-	"flag"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,12 +14,7 @@ import (
 	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
-func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", "6"); err != nil { // these mostly wait
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { testbed.RunSideBySide(m, 6) }
 
 // Every password contains secret, which no output may.
 const (
@@ -120,7 +111,7 @@ func (s *site) access(more ...string) []string {
 	cert, key := s.ca.issue(s.t)
 	return append([]string{
 		"--redis-ca-file", s.ca.file, "--redis-cert-file", cert, "--redis-key-file", key,
-		"--redis-user", "quotasync", "--redis-password-file", writeFile(s.t, "\ufeff"+password+"\r\n"),
+		"--redis-user", "quotasync", "--redis-password-file", testbed.TempFile(s.t, "file", "\ufeff"+password+"\r\n"),
 	}, more...)
 }
 
@@ -134,16 +125,11 @@ func (s *site) startLedger(url string, more ...string) {
 func (w *worker) waitForPage(path string, parts ...string) {
 	w.t.Helper()
 	fleet.Poll(w.t, path+" to say "+strings.Join(parts, " and "), func() bool {
-		response, err := http.Get("http://" + w.admin + path)
-		if err != nil {
-			return false
-		}
-		defer response.Body.Close()
-		body, _ := io.ReadAll(response.Body)
-		if strings.Contains(string(body), secret) {
+		_, body := testbed.TryGet(w.admin, path)
+		if strings.Contains(body, secret) {
 			w.t.Fatalf("%s shows a password", path)
 		}
-		return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(string(body), part) })
+		return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(body, part) })
 	})
 }
 
@@ -158,13 +144,6 @@ func expectACLSufficed(t *testing.T, admin *redis.Client, user string) {
 	for _, refusal := range refusals {
 		t.Errorf("%s refused %s the %s %s", admin, refusal.Username, refusal.Reason, refusal.Object)
 	}
-}
-
-func writeFile(t *testing.T, text string) (path string) {
-	t.Helper()
-	path = filepath.Join(t.TempDir(), "file")
-	must(t, os.WriteFile(path, []byte(text), 0o600))
-	return path
 }
 
 func do(t *testing.T, client *redis.Client, args ...any) *redis.Cmd {

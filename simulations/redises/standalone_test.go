@@ -95,7 +95,7 @@ func TestWrongCredentialsAreExplainedAndRightOnesWork(t *testing.T) {
 		w.Kill()
 	}
 
-	rotated := writeFile(t, "old-"+secret)
+	rotated := testbed.TempFile(t, "file", "old-"+secret)
 	w := s.startWorker(url, s.access("--redis-password-file", rotated)...)
 	w.waitForPage("/readyz", "WRONGPASS")
 	must(t, os.WriteFile(rotated, []byte(password+"\n"), 0o600))
@@ -110,7 +110,7 @@ func TestUnusableFilesStopTheLedgerAtOnce(t *testing.T) {
 	for want, settings := range map[string][]string{
 		"start it with rediss":   {"--redis", "redis://" + nowhere},
 		missing:                  {"--redis-password-file", missing},
-		"a password on one line": {"--redis-password-file", writeFile(t, secret+"\n"+secret)},
+		"a password on one line": {"--redis-password-file", testbed.TempFile(t, "file", secret+"\n"+secret)},
 		"has no certificate":     {"--redis-ca-file", otherKey},
 		"does not match":         {"--redis-key-file", otherKey},
 		"needs its certificate":  {"--redis-cert-file", ""},

@@ -10,6 +10,8 @@ import (
 	"net"
 	"testing"
 	"time"
+
+	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
 // An authority is a CA and the file of its certificate.
@@ -35,7 +37,7 @@ func (ca *authority) issue(t *testing.T) (certFile, keyFile string) {
 	der, err := x509.MarshalPKCS8PrivateKey(key)
 	must(t, err)
 	leaf := &x509.Certificate{Subject: pkix.Name{CommonName: "leaf"}, DNSNames: []string{"redis.test"}, IPAddresses: []net.IP{{127, 0, 0, 1}}}
-	return ca.sign(t, leaf, key), writeFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})))
+	return ca.sign(t, leaf, key), testbed.TempFile(t, "file", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})))
 }
 
 func (ca *authority) sign(t *testing.T, cert *x509.Certificate, key *ecdsa.PrivateKey) (file string) {
@@ -43,7 +45,7 @@ func (ca *authority) sign(t *testing.T, cert *x509.Certificate, key *ecdsa.Priva
 	cert.NotBefore, cert.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(time.Hour)
 	der, err := x509.CreateCertificate(rand.Reader, cert, ca.cert, key.Public(), ca.key)
 	must(t, err)
-	return writeFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
+	return testbed.TempFile(t, "file", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
 }
 
 func newKey(t *testing.T) *ecdsa.PrivateKey {

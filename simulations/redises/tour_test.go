@@ -1,11 +1,9 @@
 package redises
 
 import (
-	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/quotasync/quotasync/simulations/e2e/fleet"
 	"github.com/quotasync/quotasync/sync/usage"
@@ -84,19 +82,11 @@ func (s *site) expectOutput(want string, args ...string) {
 	}
 }
 
-// runJSON decodes what a command prints after any warning.
-func runJSON[T any](s *site, args ...string) (result T) {
-	s.t.Helper()
-	output := s.Run(append(args, "--json")...)
-	must(s.t, json.NewDecoder(strings.NewReader(output[max(0, strings.Index(output, "{")):])).Decode(&result))
-	return result
-}
-
 // waitForUsed waits until the ledger's bucket, and not an agent's copy, has so much used.
 func (s *site) waitForUsed(user string, want int) {
 	s.t.Helper()
 	fleet.Poll(s.t, fmt.Sprintf("the ledger to have %d used by %s", want, user), func() bool {
-		used := runJSON[struct{ Buckets []struct{ Used float64 } }](s, "inspect", "user="+user).Buckets[0].Used
+		used := fleet.RunJSON[struct{ Buckets []struct{ Used float64 } }](s.Fleet, "inspect", "user="+user).Buckets[0].Used
 		return int(used+0.5) == want
 	})
 }
@@ -104,11 +94,10 @@ func (s *site) waitForUsed(user string, want int) {
 // waitForBilled waits for a user's metered usage, or with no name for everyone's.
 func (s *site) waitForBilled(user string, want int) {
 	s.t.Helper()
-	now := time.Now().UTC()
-	period := now.AddDate(0, 0, -1).Format(time.DateOnly) + ".." + now.AddDate(0, 0, 1).Format(time.DateOnly)
+	period := fleet.AroundToday()
 	fleet.Poll(s.t, fmt.Sprintf("a bill of %d for %q", want, user), func() bool {
 		sum := 0
-		for _, row := range runJSON[usage.Statement](s, "usage", "--rule", "api", "--period", period).Rows {
+		for _, row := range fleet.RunJSON[usage.Statement](s.Fleet, "usage", "--rule", "api", "--period", period).Rows {
 			if user == "" || row.Attributes["user"] == user {
 				sum += int(row.Usage)
 			}

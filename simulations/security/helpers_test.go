@@ -6,13 +6,10 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
-	"io"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -109,21 +106,9 @@ func startLedger(t *testing.T, redis *testbed.Redis, flags ...string) daemon {
 	return daemon{ledger, t, admin}
 }
 
-func (d daemon) get(path string) string {
-	response := must(http.Get("http://" + d.admin + path))
-	defer response.Body.Close()
-	return string(must(io.ReadAll(response.Body)))
-}
+func (d daemon) get(path string) string { return testbed.Get(d.t, d.admin, path) }
 
-func (d daemon) metric(series string) float64 {
-	d.t.Helper()
-	_, rest, found := strings.Cut(d.get("/metrics"), "\n"+series+" ")
-	if !found {
-		d.t.Fatalf("%s has no metric %s", d, series)
-	}
-	value, _, _ := strings.Cut(rest, "\n")
-	return must(strconv.ParseFloat(value, 64))
-}
+func (d daemon) metric(series string) float64 { return testbed.Metric(d.t, d.admin, series) }
 
 // expectRefusal waits until what send does is counted in series, and logged.
 func (d daemon) expectRefusal(what, series, logged string, send func()) {

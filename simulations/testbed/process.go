@@ -5,14 +5,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 )
-
-// maxOutput bounds the output kept of a process. Beyond it the older half is dropped.
-const maxOutput = 4 << 20
 
 // shownOutput is how much of a process's last output a failed test prints.
 const shownOutput = 16 << 10
@@ -21,7 +17,7 @@ const shownOutput = 16 << 10
 type Process struct {
 	t      testing.TB
 	cmd    *exec.Cmd
-	output outputTail
+	output Log
 	exited chan struct{}
 }
 
@@ -155,25 +151,4 @@ func (p *Process) Wait() int {
 	p.t.Helper()
 	Eventually(p.t, p.String()+" to exit", p.Exited)
 	return p.cmd.ProcessState.ExitCode()
-}
-
-type outputTail struct {
-	mu   sync.Mutex
-	text []byte
-}
-
-func (o *outputTail) Write(text []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.text = append(o.text, text...)
-	if len(o.text) > maxOutput {
-		o.text = append(o.text[:0], o.text[len(o.text)-maxOutput/2:]...)
-	}
-	return len(text), nil
-}
-
-func (o *outputTail) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return string(o.text)
 }

@@ -9,9 +9,12 @@
 package testbed
 
 import (
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 )
@@ -66,17 +69,21 @@ func Need(t testing.TB, program, debianPackage string) string {
 	return ""
 }
 
-// TempDir is like t.TempDir, but short enough to hold a Unix socket.
-func TempDir(t testing.TB) string {
+// ExpectText fails the test for each part that got lacks. What names got.
+func ExpectText(t testing.TB, what, got string, parts ...string) {
 	t.Helper()
-	dir, err := os.MkdirTemp("/tmp", "qs")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := os.RemoveAll(dir); err != nil {
-			t.Error(err)
+	for _, part := range parts {
+		if !strings.Contains(got, part) {
+			t.Errorf("%s lacks %q:\n%s", what, part, got)
 		}
-	})
-	return dir
+	}
+}
+
+// RunSideBySide is the TestMain of tests that mostly wait: it runs so many at a time rather than
+// one a core. The command line's -parallel still wins.
+func RunSideBySide(m *testing.M, count int) {
+	if err := flag.Set("test.parallel", strconv.Itoa(count)); err != nil {
+		panic(err)
+	}
+	m.Run()
 }

@@ -10,31 +10,27 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quotasync/quotasync/simulations/testbed"
 	"github.com/quotasync/quotasync/simulations/wan"
 )
 
 const patience = 30 * time.Second
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testbed.Must
 
 // connect returns a link and both ends of a connection across it.
 func connect(t *testing.T, oneWay time.Duration) (link *wan.Link, client, server net.Conn) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	must(t, err)
 	defer listener.Close()
 	link, err = wan.Listen(listener.Addr().String(), oneWay)
-	check(t, err)
+	must(t, err)
 	t.Cleanup(link.Close)
 	client, err = net.Dial("tcp", link.Addr())
-	check(t, err)
+	must(t, err)
 	server, err = listener.Accept()
-	check(t, err)
+	must(t, err)
 	t.Cleanup(func() {
 		_ = client.Close()
 		_ = server.Close()
@@ -45,12 +41,12 @@ func connect(t *testing.T, oneWay time.Duration) (link *wan.Link, client, server
 func send(t *testing.T, conn net.Conn, text string) {
 	t.Helper()
 	_, err := io.WriteString(conn, text)
-	check(t, err)
+	must(t, err)
 }
 
 func expect(t *testing.T, conn net.Conn, want string) {
 	t.Helper()
-	check(t, conn.SetReadDeadline(time.Now().Add(patience)))
+	must(t, conn.SetReadDeadline(time.Now().Add(patience)))
 	got := make([]byte, len(want))
 	if _, err := io.ReadFull(conn, got); err != nil || string(got) != want {
 		t.Fatalf("read %q, %v; want %q", got, err, want)
@@ -59,7 +55,7 @@ func expect(t *testing.T, conn net.Conn, want string) {
 
 func expectSilence(t *testing.T, conn net.Conn) {
 	t.Helper()
-	check(t, conn.SetReadDeadline(time.Now().Add(100*time.Millisecond)))
+	must(t, conn.SetReadDeadline(time.Now().Add(100*time.Millisecond)))
 	if n, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("read %d bytes, %v across a cut", n, err)
 	}
@@ -87,7 +83,7 @@ func TestBytesArePipelinedInOrder(t *testing.T) {
 		_, _ = client.Write(sent)
 		_ = client.Close()
 	}()
-	check(t, server.SetReadDeadline(time.Now().Add(patience)))
+	must(t, server.SetReadDeadline(time.Now().Add(patience)))
 	got, err := io.ReadAll(server)
 	if err != nil || !bytes.Equal(got, sent) {
 		t.Fatalf("got %d bytes, %v; want the %d that were sent", len(got), err, len(sent))
@@ -108,10 +104,10 @@ func TestOneWayCutHoldsBytesUntilHealed(t *testing.T) {
 func TestCutHidesAHangUp(t *testing.T) {
 	link, client, server := connect(t, 0)
 	link.Cut(wan.Both)
-	check(t, server.Close())
+	must(t, server.Close())
 	expectSilence(t, client)
 	link.Heal()
-	check(t, client.SetReadDeadline(time.Now().Add(patience)))
+	must(t, client.SetReadDeadline(time.Now().Add(patience)))
 	if _, err := client.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Fatalf("after healing: %v, want EOF", err)
 	}
@@ -122,7 +118,7 @@ func TestCutPushesBackOnTheSenderAndStillCloses(t *testing.T) {
 	link.Cut(wan.Both)
 	megabyte := make([]byte, 1<<20)
 	for range 256 {
-		check(t, client.SetWriteDeadline(time.Now().Add(300*time.Millisecond)))
+		must(t, client.SetWriteDeadline(time.Now().Add(300*time.Millisecond)))
 		if _, err := client.Write(megabyte); errors.Is(err, os.ErrDeadlineExceeded) {
 			return
 		}

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"reflect"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -24,9 +23,7 @@ type echo struct {
 	t     *testing.T
 	stale atomic.Int64
 	fresh atomic.Int64
-
-	mu  sync.Mutex
-	log strings.Builder
+	log   testbed.Log
 }
 
 func openEcho(t *testing.T, url string) *echo {
@@ -40,7 +37,7 @@ func openEcho(t *testing.T, url string) *echo {
 	}
 	var err error
 	e.Bus, err = Open(Config{
-		NATS: At(url), Logger: slog.New(slog.NewTextHandler(e, nil)),
+		NATS: At(url), Logger: slog.New(slog.NewTextHandler(&e.log, nil)),
 		Subscriptions: []Subscription{{Subject: "echo", Handle: hear, MaxMessages: 100, MaxBytes: 1 << 20}},
 	})
 	if err != nil {
@@ -48,18 +45,6 @@ func openEcho(t *testing.T, url string) *echo {
 	}
 	t.Cleanup(e.Close)
 	return e
-}
-
-func (e *echo) Write(line []byte) (int, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.log.Write(line)
-}
-
-func (e *echo) logged() string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.log.String()
 }
 
 func (e *echo) expectEcho() {
@@ -105,12 +90,12 @@ func TestCredentialsAreUsedAndNeverShown(t *testing.T) {
 	addr := testbed.StartNATS(t, func(o *server.Options) { o.Authorization = "secret" }).Addr()
 	right, wrong := openEcho(t, "nats://secret@"+addr), openEcho(t, "nats://user:secret2@"+addr)
 	right.expectEcho()
-	testbed.Eventually(t, "the refusal to be logged", func() bool { return strings.Contains(strings.ToLower(wrong.logged()), "authorization") })
+	testbed.Eventually(t, "the refusal to be logged", func() bool { return strings.Contains(strings.ToLower(wrong.log.String()), "authorization") })
 	_, err := Dial(At("secret2@"+addr), "test", "drain")
 	if err == nil {
 		t.Fatal("a command got in with the wrong token")
 	}
-	if shown := right.logged() + wrong.logged() + err.Error(); strings.Contains(shown, "secret") {
+	if shown := right.log.String() + wrong.log.String() + err.Error(); strings.Contains(shown, "secret") {
 		t.Errorf("shown:\n%s", shown)
 	}
 }

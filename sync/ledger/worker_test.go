@@ -28,9 +28,9 @@ type rig struct {
 	conn     *uplink.Conn
 	registry *prometheus.Registry
 	seq      int64
+	log      testbed.Log
 
 	mu      sync.Mutex
-	log     strings.Builder
 	replies map[int64]*wire.Reply
 	notices atomic.Int64
 }
@@ -40,7 +40,7 @@ func startRig(t *testing.T, natsURL string, store Store, ping func(context.Conte
 	var err error
 	r.worker, err = StartWorker(WorkerConfig{
 		NATS: bus.At(natsURL), Prefix: "test", Store: store, Ping: ping, Reclaim: DefaultReclaim,
-		Metrics: NewMetrics(r.registry), Logger: slog.New(slog.NewTextHandler(r, nil)),
+		Metrics: NewMetrics(r.registry), Logger: slog.New(slog.NewTextHandler(&r.log, nil)),
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -71,19 +71,9 @@ func startRedisRig(t *testing.T, natsURL, redisURL string) *rig {
 	return startRig(t, natsURL, redisStore(client, "test"), func(ctx context.Context) error { return client.Ping(ctx).Err() })
 }
 
-func (r *rig) Write(line []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.log.Write(line)
-}
-
 func (r *rig) expectLoggedOnce(text string) {
 	r.t.Helper()
-	count := func() int {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		return strings.Count(r.log.String(), text)
-	}
+	count := func() int { return strings.Count(r.log.String(), text) }
 	testbed.Eventually(r.t, "the log to say "+text, func() bool { return count() > 0 })
 	if got := count(); got != 1 {
 		r.t.Errorf("%q is logged %d times, want once", text, got)

@@ -18,16 +18,12 @@ import (
 	"github.com/quotasync/quotasync/region/door/doors"
 	"github.com/quotasync/quotasync/region/door/internal/doortest"
 	"github.com/quotasync/quotasync/region/door/socket"
+	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
 const ruleFile = "rules: [{name: strict, by: [user], limit: 1000/h, mode: strict}, {name: ip, by: [ip], limit: 1000000000/s}]"
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testbed.Must
 
 func dial(t testing.TB, agent *doortest.Agent) *grpc.ClientConn {
 	conn, err := grpc.NewClient("unix://"+agent.Path, grpc.WithTransportCredentials(insecure.NewCredentials()))

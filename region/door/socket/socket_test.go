@@ -15,12 +15,7 @@ import (
 	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testbed.Must
 
 func TestListen(t *testing.T) {
 	dir := testbed.TempDir(t)

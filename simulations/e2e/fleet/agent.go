@@ -3,12 +3,8 @@ package fleet
 import (
 	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -99,13 +95,11 @@ func (a *Agent) Restart() {
 // Get returns the status code and body of a page on the admin port.
 func (a *Agent) Get(path string) (int, string) {
 	a.t.Helper()
-	client := http.Client{Timeout: testbed.Patience}
-	response, err := client.Get("http://" + a.Admin + path)
-	must(a.t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	must(a.t, err)
-	return response.StatusCode, string(body)
+	status, body := testbed.TryGet(a.Admin, path)
+	if status == 0 {
+		a.t.Fatalf("%s: %s", a.Name, body)
+	}
+	return status, body
 }
 
 // Status returns /v1/status.
@@ -119,15 +113,7 @@ func (a *Agent) Status() (status region.Status) {
 // Metric returns the value of a series, named as /metrics prints it.
 func (a *Agent) Metric(series string) float64 {
 	a.t.Helper()
-	_, body := a.Get("/metrics")
-	_, rest, found := strings.Cut(body, "\n"+series+" ")
-	if !found {
-		a.t.Fatalf("%s has no metric %s", a.Name, series)
-	}
-	text, _, _ := strings.Cut(rest, "\n")
-	value, err := strconv.ParseFloat(text, 64)
-	must(a.t, err)
-	return value
+	return testbed.Metric(a.t, a.Admin, series)
 }
 
 // WaitUntilConnected waits until the ledger answers, if the agent has one.

@@ -12,11 +12,14 @@ package fleet
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/quotasync/quotasync/simulations/testbed"
 )
@@ -98,6 +101,22 @@ func (f *Fleet) StartObserver() *Agent {
 func (f *Fleet) Run(args ...string) string {
 	f.t.Helper()
 	return Output(f.t, testbed.Binary(f.t), append(args, "--nats", f.NATS.URL(), "--prefix", f.Prefix)...)
+}
+
+// RunJSON runs a command with --json, and decodes what it prints after any warning.
+func RunJSON[T any](f *Fleet, args ...string) (result T) {
+	f.t.Helper()
+	output := f.Run(append(args, "--json", "--timeout", "20s")...)
+	if err := json.NewDecoder(strings.NewReader(output[max(0, strings.Index(output, "{")):])).Decode(&result); err != nil {
+		f.t.Fatalf("%v in %s", err, output)
+	}
+	return result
+}
+
+// AroundToday is a --period that holds a test even if it runs at midnight.
+func AroundToday() string {
+	now := time.Now().UTC()
+	return now.AddDate(0, 0, -1).Format(time.DateOnly) + ".." + now.AddDate(0, 0, 1).Format(time.DateOnly)
 }
 
 // Output runs a program that must succeed, and returns what it printed.
