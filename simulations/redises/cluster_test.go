@@ -113,9 +113,20 @@ func (m move) finish() {
 	for m.carry(100) {
 		continue
 	}
+	// A node that has not heard of the latest epoch claims the slot under one that is too low. It
+	// then yields to the old owner's gossip, and nobody owns the slot.
+	testbed.Eventually(m.t, "the nodes to agree on the epoch", func() bool {
+		return !slices.ContainsFunc(m.servers, func(node *server) bool { return m.epochAt(node) != m.epochAt(m.to) })
+	})
 	id := do(m.t, m.to.admin, "CLUSTER", "MYID").Val()
 	do(m.t, m.to.admin, "CLUSTER", "SETSLOT", m.slot, "NODE", id)
 	do(m.t, m.from.admin, "CLUSTER", "SETSLOT", m.slot, "NODE", id)
+}
+
+var currentEpoch = regexp.MustCompile(`cluster_current_epoch:\d+`)
+
+func (s *site) epochAt(node *server) string {
+	return currentEpoch.FindString(node.admin.ClusterInfo(s.t.Context()).Val())
 }
 
 // movesOfEverySlot takes each slot that has keys to the next primary.

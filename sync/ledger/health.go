@@ -80,7 +80,7 @@ func (s *watchedStore) Settle(ctx context.Context, now bucket.Micros, round *Rou
 
 // advice says what to do about an error that contains a sign.
 var advice = []struct{ sign, text string }{
-	{"MOVED ", "a cluster's URL starts with redis+cluster://"},
+	{"MOVED ", "a cluster's URL starts with redis+cluster://; if it does, run redis-cli --cluster check"},
 	{"CROSSSLOT ", "a cluster's URL starts with redis+cluster://"},
 	{"NOAUTH ", "give --redis-password-file, or for Sentinels --redis-sentinel-password-file"},
 	{"WRONGPASS ", "check --redis-user and its password"},
