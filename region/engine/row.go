@@ -47,9 +47,10 @@ const (
 
 func (r *row) is(flag rowFlags) bool { return r.flags&flag != 0 }
 
+// set writes only a change, so that every core can keep a busy row in its cache.
 func (r *row) set(flag rowFlags, on bool) {
-	if r.flags &^= flag; on {
-		r.flags |= flag
+	if r.is(flag) != on {
+		r.flags ^= flag
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sys/cpu"
 
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/sync/holder"
@@ -12,7 +13,11 @@ import (
 
 // A shard is a part of the table, with its own lock.
 type shard struct {
-	mu     sync.Mutex
+	// The lock has a cache line to itself, since most decisions only read the rest.
+	_  cpu.CacheLinePad
+	mu sync.Mutex
+	_  cpu.CacheLinePad
+
 	number uint8
 	boot   int64
 	// rows are the buckets decided here.
