@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/sync/holder"
 	"github.com/quotasync/quotasync/sync/wire"
@@ -33,11 +35,11 @@ func (b *batcher) open() {
 	}
 	f := &b.engine.flusher
 	f.seq++
-	b.batch, b.bytes = &wire.Batch{Boot: b.engine.config.Self.Boot, Seq: f.seq}, 0
-	b.flight = &flight{seq: f.seq, sent: b.m.Mono}
-	if room := min(b.expected, batchReports); room > 0 {
-		b.batch.Reports, b.flight.reports = make([]wire.Report, 0, room), make([]sentReport, 0, room)
-	}
+	b.batch, b.flight, b.bytes = wire.NewBatch(), spareFlights.Get().(*flight), 0
+	b.batch.Boot, b.batch.Seq = b.engine.config.Self.Boot, f.seq
+	b.flight.seq, b.flight.sent = f.seq, b.m.Mono
+	room := min(b.expected, batchReports)
+	b.batch.Reports, b.flight.reports = slices.Grow(b.batch.Reports, room), slices.Grow(b.flight.reports, room)
 	f.monitor.Stamp(b.m.Mono, b.batch)
 }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/sync/holder"
@@ -23,6 +24,14 @@ type flight struct {
 	sent     bucket.Micros
 	reports  []sentReport
 	timedOut bool
+}
+
+var spareFlights = sync.Pool{New: func() any { return new(flight) }}
+
+func (f *flight) recycle() {
+	clear(f.reports)
+	*f = flight{reports: f.reports[:0]}
+	spareFlights.Put(f)
 }
 
 type sentReport struct {
@@ -53,6 +62,7 @@ func (e *Engine) land(now bucket.Micros, reply *wire.Reply) (lines []*line) {
 		return nil
 	}
 	landed := f.flights[i]
+	defer landed.recycle()
 	f.flights = slices.Delete(f.flights, i, i+1)
 	if !landed.timedOut {
 		f.inFlight -= len(landed.reports)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -104,7 +105,11 @@ func (r *rig) agents(w workload, keys int) driver {
 		var err error
 		a.conn, err = uplink.Dial(uplink.Config{
 			NATS: bus.At(r.nats.URL()), Prefix: r.prefix, Boot: a.header.Boot, Logger: slog.New(slog.DiscardHandler),
-			OnReply: func(reply *wire.Reply) { replies <- reply }, OnNotices: func(*wire.Notices) {},
+			OnReply: func(reply *wire.Reply) {
+				reply.Grants = slices.Clone(reply.Grants)
+				replies <- reply
+			},
+			OnNotices: func(*wire.Notices) {},
 		})
 		r.must(err)
 		r.t.Cleanup(a.conn.Close)

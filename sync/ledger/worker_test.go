@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -51,6 +52,7 @@ func startRig(t *testing.T, natsURL string, store Store, ping func(context.Conte
 		OnReply: func(reply *wire.Reply) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
+			reply.Grants = slices.Clone(reply.Grants)
 			r.replies[reply.Seq] = reply
 		},
 		OnNotices: func(n *wire.Notices) { r.notices.Add(int64(len(n.Notices))) },

@@ -30,7 +30,8 @@ type Config struct {
 	// Name labels the connection in NATS's monitoring.
 	Name   string
 	Logger *slog.Logger
-	// OnReply and OnNotices each run on a goroutine of their own, and may keep their argument.
+	// OnReply and OnNotices each run on a goroutine of their own, and may keep their argument,
+	// but for a reply's Grants, which the next reply overwrites.
 	OnReply   func(*wire.Reply)
 	OnNotices func(*wire.Notices)
 	// OnPresence, if set, hears each Announce of an agent in Region, this one included.
@@ -70,7 +71,7 @@ func Dial(config Config) (*Conn, error) {
 	prefix := cmp.Or(config.Prefix, wire.DefaultPrefix)
 	c.self, c.presenceSubject = Presence{config.Name, config.Region, config.Boot}, presenceSubject(prefix, config.Region)
 	subscriptions := []bus.Subscription{
-		subscribe(prefix.Replies(config.Boot), (*wire.Reply).Decode, config.OnReply),
+		subscribe(prefix.Replies(config.Boot), replyDecoder(), config.OnReply),
 		subscribe(prefix.Notices(), (*wire.Notices).Decode, config.OnNotices),
 	}
 	if config.OnPresence != nil {
@@ -96,6 +97,17 @@ func subscribe[M wire.Reply | wire.Notices | Presence](subject string, decode fu
 	}}
 }
 
+// replyDecoder reads the grants of every reply into the same memory.
+func replyDecoder() func(*wire.Reply, []byte) error {
+	var grants []wire.Grant
+	return func(reply *wire.Reply, data []byte) error {
+		reply.Grants = grants
+		err := reply.Decode(data)
+		grants = reply.Grants
+		return err
+	}
+}
+
 // Send takes over a batch, and never blocks. A batch that cannot go now is
 // dropped, which is harmless: the next carries the same running totals.
 func (c *Conn) Send(batch *wire.Batch) {
@@ -118,6 +130,7 @@ func (c *Conn) write(subject string) {
 			return
 		}
 		encoded = next.batch.Append(encoded[:0])
+		next.batch.Recycle()
 		err := c.bus.Publish(subject, encoded)
 		if err == nil {
 			return

@@ -159,11 +159,11 @@ func (c *coder) group(field string, fields func()) {
 	c.buf = slices.Insert(c.buf, start, size[:binary.PutVarint(size[:], int64(len(c.buf)-start))]...)
 }
 
-// list codes items, each as a group.
+// list codes items, each as a group. A decoder overwrites the list that it is given.
 func list[T any](c *coder, field string, items *[]T, limit int, fields func(*T)) {
 	count := len(*items)
 	if number(c, field, &count, 0, limit); c.reading {
-		*items = slices.Grow([]T(nil), min(count, usualItems))
+		*items = slices.Grow((*items)[:0], min(count, usualItems))
 	}
 	for i := 0; i < count && c.err == nil; i++ {
 		if c.reading {

@@ -6,7 +6,11 @@
 // every bound that the receiver relies on.
 package wire
 
-import "github.com/quotasync/quotasync/bucket"
+import (
+	"sync"
+
+	"github.com/quotasync/quotasync/bucket"
+)
 
 // LeaseTTL is how long a regional lease lives: for its holder from the sending
 // of the report, and for the ledger from its arrival.
@@ -90,6 +94,19 @@ type Batch struct {
 	// SentAt is the sender's estimate of the ledger's clock, or 0 before it has one.
 	SentAt  bucket.Micros
 	Reports []Report
+}
+
+// With a million keys, collecting each flush's lists took a third of an agent's time.
+var spareBatches = sync.Pool{New: func() any { return new(Batch) }}
+
+// NewBatch returns an empty batch, which may have a recycled one's room for reports.
+func NewBatch() *Batch { return spareBatches.Get().(*Batch) }
+
+// Recycle gives up a batch for reuse. It must not be read again.
+func (b *Batch) Recycle() {
+	clear(b.Reports)
+	*b = Batch{Reports: b.Reports[:0]}
+	spareBatches.Put(b)
 }
 
 // A View is a copy of the global bucket.
