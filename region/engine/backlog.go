@@ -28,6 +28,11 @@ func (b *backlog) push(r *row) {
 // pop takes the oldest row of a backlog that is not empty.
 func (b *backlog) pop() (r *row) {
 	p := b.first
+	if p.start%warmAhead == 0 {
+		for _, soon := range p.rows[p.start:min(p.start+warmAhead, p.end)] {
+			soon.warm()
+		}
+	}
 	r, p.rows[p.start] = p.rows[p.start], nil
 	b.length--
 	if p.start++; p.start == p.end {

@@ -83,6 +83,11 @@ func (e *Engine) land(now bucket.Micros, reply *wire.Reply) (lines []*line) {
 		}, nil)
 	}
 	for i, sent := range landed.reports {
+		if i%warmAhead == 0 {
+			for _, soon := range landed.reports[i:min(i+warmAhead, len(landed.reports))] {
+				soon.row.warm()
+			}
+		}
 		var grant *wire.Grant
 		if len(reply.Grants) == len(landed.reports) {
 			grant = &reply.Grants[i]
