@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/bucket/rules"
 )
@@ -32,7 +34,7 @@ type shard struct {
 	mu sync.Mutex
 	page
 	lost span
-	_    [64]byte // keeps the locks in cache lines of their own
+	_    cpu.CacheLinePad // keeps the locks in cache lines of their own
 }
 
 // A page holds decisions as they were asked, secrets included. Each follows its place in sets, and its lease.

@@ -2,6 +2,7 @@ package uplink
 
 import (
 	"log/slog"
+	"reflect"
 	"sync/atomic"
 	"testing"
 
@@ -63,4 +64,15 @@ func TestConnHearsItsOwnRepliesAndWritesBeforeClosing(t *testing.T) {
 	}
 	conn.Close()
 	testbed.Eventually(t, "every batch", func() bool { return batches.Load() == maxQueued })
+}
+
+func TestAReplyKeepsNothingOfTheOneBefore(t *testing.T) {
+	decode, settled := replyDecoder(), wire.Grant{Status: wire.Settled, Lease: 5, Share: 1, Short: true}
+	for _, grants := range [][]wire.Grant{{settled, settled}, {{Status: wire.Skipped}}, {}, {{Status: wire.Failed}, settled, settled}} {
+		var heard wire.Reply
+		testbed.Must(t, decode(&heard, (&wire.Reply{Grants: grants}).Append(nil)))
+		if !reflect.DeepEqual(heard.Grants, grants) {
+			t.Errorf("heard %+v, want %+v", heard.Grants, grants)
+		}
+	}
 }
