@@ -55,6 +55,7 @@ rules:
 	thawed := time.Now()
 	f.Redis.Thaw()
 	time.Sleep(4 * time.Second)
+	recovered := time.Now()
 
 	for policy, all := range byPolicy {
 		third := thawed.Sub(frozen) / 3
@@ -62,11 +63,17 @@ rules:
 			from := frozen.Add(time.Duration(i) * third)
 			expectSplit(t, fmt.Sprintf("outage: %s, third %d of the freeze", policy, i+1), all.split(from, from.Add(third)), split{1000, weights})
 		}
-		after := all.split(thawed.Add(500*time.Millisecond), time.Now())
+		// The span starts at the thaw, since what one region spends in the first moments another repays.
+		after := all.split(thawed, recovered)
 		t.Logf("outage: %s, after the thaw: %v; slowest batch %v", policy, after, all.total().Slowest)
 		if after.rate < 950 {
 			t.Errorf("outage: %s admits %.0f/s after the thaw, want at least 950", policy, after.rate)
 		}
+	}
+	for policy, all := range byPolicy {
+		fleet.Poll(t, "outage: "+policy+" to be split by weight again", func() bool {
+			return all.split(time.Now().Add(-2*time.Second), time.Now()).matches(split{1000, weights})
+		})
 	}
 }
 
