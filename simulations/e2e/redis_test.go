@@ -146,7 +146,7 @@ func TestFlushesResumeWhenThePrimaryIsDemoted(t *testing.T) {
 	old, promoted := f.Redis, f.Redis.StartReplica()
 	var primary atomic.Pointer[testbed.Redis]
 	primary.Store(old)
-	f.RedisURL = "redis://" + serveEndpoint(t, &primary)
+	f.RedisURL = "redis://" + testbed.ServeEndpoint(t, &primary)
 	f.StartLedger()
 	a := f.StartAgent(fleet.AgentConfig{Region: "us"})
 	expect(t, "admitted before", a.Spend(3, "user ann"), 3)
@@ -160,33 +160,4 @@ func TestFlushesResumeWhenThePrimaryIsDemoted(t *testing.T) {
 
 	expect(t, "admitted after", a.Spend(4, "user ann"), 4)
 	expectRecorded(t, f, map[string]int{"user ann": 13})
-}
-
-// serveEndpoint stands in for a managed Redis's host name: a new connection
-// reaches the present primary, and an open one stays where it is.
-func serveEndpoint(t *testing.T, primary *atomic.Pointer[testbed.Redis]) (addr string) {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	relay := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from) // either end may hang up
-		_ = to.Close()
-	}
-	go func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			server, err := net.Dial("tcp", primary.Load().Addr())
-			if err != nil {
-				_ = client.Close()
-				continue
-			}
-			go relay(server, client)
-			go relay(client, server)
-		}
-	}()
-	return listener.Addr().String()
 }

@@ -205,27 +205,9 @@ func undisturbed(t *testing.T, what string, story func(key string) error) {
 // countConnections relays connections from the shipped socket's name in a new folder to target.
 func countConnections(t *testing.T, target string) (dir string, count *atomic.Int64) {
 	dir, count = testbed.TempDir(t), new(atomic.Int64)
-	listener, err := net.Listen("unix", dir+"/quotasync.sock")
-	must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	pour := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from) // either end hanging up ends the relay
-		_ = to.Close()
-	}
-	go func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			count.Add(1)
-			if far, err := net.Dial("unix", target); err == nil {
-				go pour(near, far)
-				go pour(far, near)
-			} else {
-				_ = near.Close()
-			}
-		}
-	}()
+	testbed.Relay(t, "unix", dir+"/quotasync.sock", func() string {
+		count.Add(1)
+		return target
+	})
 	return dir, count
 }

@@ -2,8 +2,6 @@ package ledger
 
 import (
 	"fmt"
-	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -50,34 +48,6 @@ func TestBadRedisURLsKeepTheirPasswords(t *testing.T) {
 	}
 }
 
-// forward stands for a DNS name that moves: new connections go to the current target, and open ones stay.
-func forward(t *testing.T, target *atomic.Pointer[testbed.Redis]) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = listener.Close() })
-	relay := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		_ = to.Close()
-	}
-	go func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			if server, err := net.Dial("tcp", target.Load().Addr()); err != nil {
-				_ = client.Close()
-			} else {
-				go relay(client, server)
-				go relay(server, client)
-			}
-		}
-	}()
-	return listener.Addr().String()
-}
-
 func command(t *testing.T, client *redis.Client, args ...any) {
 	t.Helper()
 	if err := client.Do(t.Context(), args...).Err(); err != nil {
@@ -93,7 +63,7 @@ func TestFlushesResumeAfterThePrimaryIsDemoted(t *testing.T) {
 	replica := primary.StartReplica()
 	var named atomic.Pointer[testbed.Redis]
 	named.Store(primary)
-	r := startRedisRig(t, testbed.StartNATS(t).URL(), "redis://"+forward(t, &named))
+	r := startRedisRig(t, testbed.StartNATS(t).URL(), "redis://"+testbed.ServeEndpoint(t, &named))
 	var opening sync.WaitGroup
 	for i := range lanes { // several connections, each of which must be replaced
 		opening.Go(func() { _, _, _ = r.worker.ledger.Answer(t.Context(), usage(int64(2+i), 1, slowLimit, 1, "other")) })
