@@ -98,6 +98,16 @@ func (s *Server) drop(c *Conn) {
 	go func() { _ = c.raw.Close() }() // Close waits for the connection's reader to be scheduled
 }
 
+// isDropped lets a reader stop before the close takes effect. What it read meanwhile would be charged to nobody.
+func (c *Conn) isDropped() bool {
+	select {
+	case <-c.dropped:
+		return true
+	default:
+		return false
+	}
+}
+
 // forget frees a connection's place. The caller holds s.mu.
 func (s *Server) forget(c *Conn) {
 	if _, open := s.conns[c]; open {

@@ -100,6 +100,9 @@ func (c *Conn) Serve(handle func() (more bool)) error {
 
 // prepareRead returns the room for the next read, or nil if a Wake comes first.
 func (c *Conn) prepareRead() ([]byte, error) {
+	if c.isDropped() {
+		return nil, net.ErrClosed
+	}
 	c.makeRoom()
 	c.account()
 	if err := c.applyStop(); err != nil {

@@ -78,6 +78,9 @@ type http2Conn struct {
 }
 
 func (h *http2Conn) Read(p []byte) (n int, err error) {
+	if h.watched.isDropped() {
+		return 0, net.ErrClosed
+	}
 	if sniffed := h.watched.Input(); len(sniffed) > 0 {
 		n = copy(p, sniffed)
 		h.watched.Discard(n)
