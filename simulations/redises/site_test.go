@@ -125,11 +125,11 @@ func (s *site) startLedger(url string, more ...string) {
 func (w *worker) waitForPage(path string, parts ...string) {
 	w.t.Helper()
 	fleet.Poll(w.t, path+" to say "+strings.Join(parts, " and "), func() bool {
-		_, body := testbed.TryGet(w.admin, path)
+		status, body := testbed.TryGet(w.admin, path)
 		if strings.Contains(body, secret) {
 			w.t.Fatalf("%s shows a password", path)
 		}
-		return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(body, part) })
+		return status != 0 && !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(body, part) })
 	})
 }
 

@@ -107,7 +107,7 @@ func (f *Fleet) Run(args ...string) string {
 func RunJSON[T any](f *Fleet, args ...string) (result T) {
 	f.t.Helper()
 	output := f.Run(append(args, "--json", "--timeout", "20s")...)
-	if err := json.NewDecoder(strings.NewReader(output[max(0, strings.Index(output, "{")):])).Decode(&result); err != nil {
+	if err := json.Unmarshal([]byte(output[max(0, strings.Index(output, "{")):]), &result); err != nil {
 		f.t.Fatalf("%v in %s", err, output)
 	}
 	return result
