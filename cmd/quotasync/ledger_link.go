@@ -71,8 +71,9 @@ func addTimedLinkFlags(cmd *cobra.Command) timedLink {
 
 // asker is [bus.Session.Asker], for requests that only a ledger answers.
 func asker(session *bus.Session, timeout time.Duration) bus.Ask {
+	ask := session.Asker(timeout)
 	return func(ctx context.Context, command string, data []byte) ([]byte, error) {
-		answer, err := session.Asker(timeout)(ctx, command, data)
+		answer, err := ask(ctx, command, data)
 		return answer, explainNoLedger(err)
 	}
 }
