@@ -16,6 +16,16 @@ func poll(fds []unix.PollFd, timeout time.Duration) error {
 // sharpenTimers gives up the 50 µs by which the kernel may delay this thread, and which would count as latency.
 func sharpenTimers() { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0) }
 
+// waitTurns keeps this thread from taking a core the moment it wakes. On a shared host every reply
+// would otherwise interrupt the server that wrote it, at the server's expense.
+func waitTurns() {
+	// The call also sets the niceness, which may not fall. A thread that is refused still works.
+	if attributes, err := unix.SchedGetAttr(0, 0); err == nil && attributes.Policy == unix.SCHED_NORMAL {
+		attributes.Policy = unix.SCHED_BATCH
+		_ = unix.SchedSetAttr(0, attributes, 0)
+	}
+}
+
 // peerPID returns the process that listens on a Unix socket, or 0 if it is in another container.
 func peerPID(fd int) int {
 	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)

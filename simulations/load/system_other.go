@@ -16,6 +16,8 @@ func poll(fds []unix.PollFd, timeout time.Duration) error {
 
 func sharpenTimers() {}
 
+func waitTurns() {}
+
 func peerPID(int) int { return 0 }
 
 // ProcessCPU returns 0, since only Linux tells it.

@@ -29,8 +29,12 @@ type thread struct {
 }
 
 func (t *thread) run(ctx context.Context, l *Load, index int, started time.Time) error {
-	runtime.LockOSThread() // and never unlocked, so that the thread's sharper timers end with it
-	sharpenTimers()
+	runtime.LockOSThread() // and never unlocked, so that the thread's settings end with it
+	if l.Rate > 0 {
+		sharpenTimers()
+	} else {
+		waitTurns()
+	}
 	t.load, t.index, t.started, t.nextKey = l, index, started, l.Keys.source(index, l.Threads)
 	t.polled, t.quota = make([]unix.PollFd, len(t.callers)), math.MaxInt64
 	if l.Requests > 0 {
