@@ -105,7 +105,7 @@ func (s *session) check(args [][]byte) error {
 	if err := s.prepare(args); err != nil {
 		return err
 	}
-	s.pipe.Decide(checkForm)
+	s.pipe.Queue(checkForm)
 	return nil
 }
 
@@ -148,7 +148,7 @@ func (s *session) adjust(args [][]byte) error {
 	if err := s.checker.PrepareAdjust(s.pipe.Check(), args[0], s.attributes, delta); err != nil {
 		return err
 	}
-	s.pipe.Decide(checkForm)
+	s.pipe.Queue(checkForm)
 	return nil
 }
 
@@ -170,7 +170,7 @@ func (s *session) lease(args [][]byte) error {
 	}
 	request := &s.pipe.Check().Request
 	request.Want, request.Denied = want, denied
-	s.pipe.Decide(leaseForm)
+	s.pipe.Queue(leaseForm)
 	return nil
 }
 

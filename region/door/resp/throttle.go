@@ -49,7 +49,7 @@ func (s *session) throttle(args [][]byte) error {
 	request := &check.Request
 	request.Keys = bucket.AppendValue(policy.AppendKey(request.Keys), args[0])
 	request.Claims = append(request.Claims, bucket.Claim{Key: request.Keys, Policy: policy, Cost: cost})
-	s.pipe.Decide(throttleForm)
+	s.pipe.Queue(throttleForm)
 	return nil
 }
 

@@ -3,14 +3,12 @@
 // replies that are ready go out in one write.
 //
 // A door implements [Protocol]. For each request it prepares [Pipeline.Check]
-// and calls [Pipeline.Decide], or appends a reply of its own to [Pipeline.Out].
+// and calls [Pipeline.Decide] or [Pipeline.Queue], or appends a reply of its own to [Pipeline.Out].
 package pipeline
 
 import (
 	"cmp"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/quotasync/quotasync/region/door"
@@ -53,7 +51,9 @@ type Pipeline[Form any] struct {
 	order    Order
 	protocol Protocol[Form]
 
-	next    *call
+	// The first queued of run are prepared, and not yet decided. The rest are kept for reuse.
+	run     []step[Form]
+	queued  int
 	waiting []waiter[Form]
 	held    int // bytes in waiting, but for the last one's followers
 	batch   door.Batch
@@ -69,64 +69,18 @@ type waiter[Form any] struct {
 	bytes     int
 }
 
-// A call is a check that Buckets can hand back from another goroutine.
-type call struct {
-	check   door.Check
-	conn    *socket.Conn
-	decided atomic.Bool
-	done    func()
-}
-
-var calls = sync.Pool{New: func() any {
-	c := new(call)
-	c.done = func() {
-		conn := c.conn // once decided is set, the call may be reused
-		c.decided.Store(true)
-		conn.Wake()
-	}
-	return c
-}}
-
-func (c *call) release() {
-	c.conn = nil
-	c.decided.Store(false)
-	calls.Put(c)
-}
-
 // New returns a pipeline, which does nothing until Run.
 func New[Form any](conn *socket.Conn, checker *door.Checker, name door.Name, order Order, protocol Protocol[Form]) *Pipeline[Form] {
 	return &Pipeline[Form]{conn: conn, checker: checker, name: name, order: order, protocol: protocol}
 }
 
-// Check returns the check that the next Decide decides.
-func (p *Pipeline[Form]) Check() *door.Check {
-	if p.next == nil {
-		p.next = calls.Get().(*call)
-		p.next.conn = p.conn
-	}
-	return &p.next.check
-}
-
-// Decide decides the prepared check, and replies when its turn comes.
-func (p *Pipeline[Form]) Decide(form Form) {
-	c := p.next
-	if p.checker.Start(&c.check, c.done) {
-		p.checker.Finish(&c.check, &p.batch)
-		out := p.Out()
-		*out = p.protocol.AppendAnswer(*out, &c.check, form)
-		return
-	}
-	if last := len(p.waiting) - 1; last >= 0 {
-		p.waiting[last].bytes += cap(p.waiting[last].followers)
-		p.held += cap(p.waiting[last].followers)
-	}
-	p.waiting = append(p.waiting, waiter[Form]{call: c, form: form, received: p.batch.Received(), bytes: callBytes})
-	p.held += callBytes
-	p.next = nil
-}
-
-// Out returns the buffer that the current request's reply belongs in.
+// Out decides what is queued, and returns the buffer that the current request's reply belongs in.
 func (p *Pipeline[Form]) Out() *[]byte {
+	p.decideQueued()
+	return p.tail()
+}
+
+func (p *Pipeline[Form]) tail() *[]byte {
 	if len(p.waiting) > 0 && p.order == InOrder {
 		return &p.waiting[len(p.waiting)-1].followers
 	}
@@ -156,6 +110,7 @@ func (p *Pipeline[Form]) Run() error {
 func (p *Pipeline[Form]) answerInput() error {
 	for {
 		starved := p.handleInput()
+		p.endRun()
 		p.checker.Report(&p.batch)
 		p.collect()
 		if err := p.conn.Flush(); err != nil || p.ended {
@@ -164,14 +119,9 @@ func (p *Pipeline[Form]) answerInput() error {
 		if p.full() {
 			p.conn.Await()
 		} else if starved {
-			break
+			return nil
 		}
 	}
-	if p.next != nil { // an idle connection keeps no call, whose keys may be large
-		p.next.release()
-		p.next = nil
-	}
-	return nil
 }
 
 // handleInput reports whether it stopped for lack of input.
@@ -192,7 +142,7 @@ func (p *Pipeline[Form]) handleInput() (starved bool) {
 }
 
 func (p *Pipeline[Form]) full() bool {
-	return len(p.waiting) >= MaxWaiting || p.heldBytes() >= maxHeld
+	return len(p.waiting)+p.queued >= MaxWaiting || p.heldBytes() >= maxHeld
 }
 
 func (p *Pipeline[Form]) heldBytes() int {
