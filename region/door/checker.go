@@ -175,6 +175,9 @@ func (k *Checker) validate(attributes []rules.Attribute, amountName string, amou
 	return k.Rules()
 }
 
+// Warm is [Buckets.Warm].
+func (k *Checker) Warm(requests []*bucket.Request) { k.buckets.Warm(requests) }
+
 // Start decides c and returns true, or returns false and calls done later, as
 // [Buckets.Decide] does. Either way Finish comes next.
 func (k *Checker) Start(c *Check, done func()) bool {

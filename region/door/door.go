@@ -18,6 +18,8 @@ type Buckets interface {
 	// time and maybe before it returns; until then r belongs to it. done must not
 	// block or call Buckets. Requests that wait on one bucket are served in order.
 	Decide(r *bucket.Request, done func()) bool
+	// Warm says that these requests are about to be decided. It changes nothing, and never waits.
+	Warm(requests []*bucket.Request)
 	// Settle ends a lease: used of its units were spent, and the rest go back.
 	// denied counts the requests that its taker refused meanwhile, which are demand too.
 	// It reports whether the lease was still open.

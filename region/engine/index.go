@@ -43,6 +43,16 @@ func (x *index) find(key string) *row {
 	return nil
 }
 
+// likely returns the first row with a tag, or nil, and does not read it. The index must not be empty.
+func (x *index) likely(tag uint32) *row {
+	for i := x.start(tag); x.cells[i].tag != 0; i = x.next(i) {
+		if x.cells[i].tag == tag {
+			return x.all[x.cells[i].position]
+		}
+	}
+	return nil
+}
+
 // add takes a row whose key is not there.
 func (x *index) add(r *row) {
 	if x.ring.add(r); 5*len(x.all) > 4*len(x.cells) {

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"runtime"
 	"unsafe"
 
 	"github.com/quotasync/quotasync/bucket"
@@ -90,13 +89,6 @@ func newRow(key []byte, s *shard) (r *row) {
 	r.data, r.keyLength, r.shard = append(r.data, key...), uint16(len(key)), s.number
 	return r
 }
-
-// warmAhead is how many rows are warmed at a time.
-const warmAhead = 16
-
-// warm starts to bring a row into the processor's cache, and needs no lock. Among a million keys
-// most rows are cold, and a loop of these waits for all at once rather than for each in turn.
-func (r *row) warm() { runtime.KeepAlive(r.shard) }
 
 // key needs no copy, since those bytes are written once.
 func (r *row) key() string { return unsafe.String(unsafe.SliceData(r.data), r.keyLength) }

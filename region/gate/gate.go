@@ -79,6 +79,9 @@ func (g *Gate) Decide(r *bucket.Request, done func()) bool {
 	return true
 }
 
+// Warm implements [door.Buckets].
+func (g *Gate) Warm(requests []*bucket.Request) { g.config.Buckets.Warm(requests) }
+
 // canBan leaves out refunds and forced charges, which settle the past, and rules on trial.
 func canBan(r *bucket.Request, claim *bucket.Claim) bool {
 	return claim.Policy.Ban != nil && claim.Role == bucket.Required && claim.Cost >= 0 && !r.Force

@@ -28,6 +28,8 @@ func (v *verdicts) Decide(r *bucket.Request, done func()) bool {
 	return !v.slow
 }
 
+func (*verdicts) Warm([]*bucket.Request) {}
+
 func (v *verdicts) Settle(uint64, int64, int64) bool { return true }
 
 type rig struct {

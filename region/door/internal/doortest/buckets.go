@@ -52,6 +52,9 @@ func (b *Buckets) Decide(r *bucket.Request, done func()) bool {
 	return true
 }
 
+// Warm implements door.Buckets.
+func (*Buckets) Warm([]*bucket.Request) {}
+
 // countWaiting counts the requests that are not yet released.
 func (b *Buckets) countWaiting() int {
 	b.mu.Lock()

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/region/door"
 	"github.com/quotasync/quotasync/region/door/socket"
 )
@@ -52,12 +53,13 @@ type Pipeline[Form any] struct {
 	protocol Protocol[Form]
 
 	// The first queued of run are prepared, and not yet decided. The rest are kept for reuse.
-	run     []step[Form]
-	queued  int
-	waiting []waiter[Form]
-	held    int // bytes in waiting, but for the last one's followers
-	batch   door.Batch
-	ended   bool
+	run      []step[Form]
+	requests []*bucket.Request // room for warm
+	queued   int
+	waiting  []waiter[Form]
+	held     int // bytes in waiting, but for the last one's followers
+	batch    door.Batch
+	ended    bool
 }
 
 type waiter[Form any] struct {

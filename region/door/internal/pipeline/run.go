@@ -79,7 +79,9 @@ func (p *Pipeline[Form]) Queue(form Form) {
 
 func (p *Pipeline[Form]) decideQueued() {
 	run := p.run[:p.queued]
-	p.queued = 0
+	if p.queued = 0; len(run) > 1 {
+		p.warm(run)
+	}
 	for i := range run {
 		run[i].answered = p.checker.Start(&run[i].check, run[i].done)
 	}
@@ -96,6 +98,15 @@ func (p *Pipeline[Form]) decideQueued() {
 		}
 		clear(c.attributes) // they would keep an outgrown buffer alive
 	}
+}
+
+func (p *Pipeline[Form]) warm(run []step[Form]) {
+	for i := range run {
+		p.requests = append(p.requests, &run[i].check.Request)
+	}
+	p.checker.Warm(p.requests)
+	clear(p.requests)
+	p.requests = p.requests[:0]
 }
 
 func (p *Pipeline[Form]) await(c *call, form Form) {
