@@ -117,12 +117,12 @@ func (e *Engine) Restore(now bucket.Micros, entries []wire.JournalEntry) {
 func (e *Engine) adopt(m holder.Moment, saved *wire.JournalEntry, age bucket.Micros) {
 	key := saved.Snapshot.Key
 	s := e.shardOfKey(key)
-	orphan := &entry{Holder: holder.Orphan(m, saved, age), row: newRow(raw(key), s)}
-	orphan.open = orphan
 	e.flusher.mu.Lock()
 	defer e.flusher.mu.Unlock()
-	e.flusher.orphans = append(e.flusher.orphans, orphan.row)
 	s.mu.Lock()
 	defer s.unlock()
+	orphan := &entry{Holder: holder.Orphan(m, saved, age), row: newRow(raw(key), s)}
+	orphan.open = orphan
+	e.flusher.orphans = append(e.flusher.orphans, orphan.row)
 	e.enqueue(m, s, orphan)
 }

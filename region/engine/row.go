@@ -68,28 +68,6 @@ func (r *row) isUrgent() bool {
 	return r.is(urgent)
 }
 
-// newRow puts a row and its data in one allocation if it can, which saves a cache miss and halves the collector's work.
-func newRow(key []byte, s *shard) (r *row) {
-	switch room := len(key) + holder.UsualPacked; {
-	case room <= 80:
-		whole := new(struct {
-			row
-			room [80]byte
-		})
-		r, whole.data = &whole.row, whole.room[:0]
-	case room <= 112:
-		whole := new(struct {
-			row
-			room [112]byte
-		})
-		r, whole.data = &whole.row, whole.room[:0]
-	default:
-		r = &row{data: make([]byte, 0, room)}
-	}
-	r.data, r.keyLength, r.shard = append(r.data, key...), uint16(len(key)), s.number
-	return r
-}
-
 // key needs no copy, since those bytes are written once.
 func (r *row) key() string { return unsafe.String(unsafe.SliceData(r.data), r.keyLength) }
 

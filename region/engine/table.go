@@ -22,6 +22,8 @@ type shard struct {
 	boot   int64
 	// rows are the buckets decided here.
 	rows index
+	// small and large are empty rows, by their room.
+	small, large blanks
 	// opened are the entries of the rows in use. Beyond maxOpen, toClose more have been opened under this lock.
 	opened           ring[*entry]
 	maxOpen, toClose int
