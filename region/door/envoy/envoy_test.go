@@ -74,9 +74,9 @@ func TestCallsOfAConnectionAreBounded(t *testing.T) {
 	for range calls {
 		go func() { results <- ask(t, conn, "user", "u") }()
 	}
-	agent.AwaitWaiting(t, bound)
+	testbed.Eventually(t, "requests to wait side by side", agent.HasWaiting(bound))
 	agent.Buckets.Release("")
-	agent.AwaitWaiting(t, calls-bound)
+	testbed.Eventually(t, "requests to wait side by side", agent.HasWaiting(calls-bound))
 	agent.Buckets.Release("")
 	for range calls {
 		must(t, <-results)
@@ -97,7 +97,7 @@ func TestShutdownAnswersCallsAndClosesTheRest(t *testing.T) {
 	stalled.Send(opening[:20])
 	conn, answered, stopped := dial(t, agent), make(chan error), make(chan error)
 	go func() { answered <- ask(t, conn, "user", "u") }()
-	agent.AwaitWaiting(t, 1)
+	testbed.Eventually(t, "requests to wait side by side", agent.HasWaiting(1))
 
 	go func() { stopped <- agent.Server.Shutdown(t.Context()) }()
 	stalled.Rest()
@@ -150,7 +150,7 @@ func TestThoseWhoStallAreClosed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			agent := doortest.Start(t, ruleFile, doors.Options{Limits: c.limits})
 			conn, next := agent.Dial(t).Conn, c.first
-			doortest.Eventually(t, "the connection to be closed", func() bool {
+			testbed.Eventually(t, "the connection to be closed", func() bool {
 				_, _ = io.WriteString(conn, next) // fails once it is
 				next = c.again
 				stats := agent.Server.Stats()
@@ -178,7 +178,7 @@ func FuzzFrames(f *testing.F) {
 	agent := doortest.Start(f, "rules: [{name: ip, by: [ip], limit: 4/min}]", doors.Options{})
 	f.Fuzz(func(t *testing.T, input string) {
 		agent.Exchange(t, []byte(opening+input))
-		doortest.Eventually(t, "the connection to be forgotten", func() bool { return agent.Server.Stats().Open == 0 })
+		testbed.Eventually(t, "the connection to be forgotten", func() bool { return agent.Server.Stats().Open == 0 })
 	})
 }
 

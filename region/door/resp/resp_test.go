@@ -77,7 +77,7 @@ func TestDecisionsWaitSideBySideAndReplyInOrder(t *testing.T) {
 	c := agent.Dial(t)
 	c.Send("PING\nQS.CHECK 1 user a\nECHO \"x\\x20y\"\nQS.CHECK 1 user b\nQS.CHECK 1 user c\nPING\n")
 	c.Expect("+PONG\r\n")
-	agent.AwaitWaiting(t, 3)
+	testbed.Eventually(t, "requests to wait side by side", agent.HasWaiting(3))
 	agent.Buckets.Release(":c")
 	agent.Buckets.Release(":a")
 	c.Expect(strictAllowed + "$3\r\nx y\r\n")
@@ -88,7 +88,7 @@ func TestDecisionsWaitSideBySideAndReplyInOrder(t *testing.T) {
 		c.Send(fmt.Sprintf("QS.CHECK 1 user %d\n", i))
 	}
 	for _, batch := range []int{pipeline.MaxWaiting, 5} {
-		agent.AwaitWaiting(t, batch)
+		testbed.Eventually(t, "requests to wait side by side", agent.HasWaiting(batch))
 		agent.Buckets.Release("")
 		c.Expect(strings.Repeat(strictAllowed, batch))
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/quotasync/quotasync/region/door/doors"
 	"github.com/quotasync/quotasync/region/door/internal/doortest"
+	"github.com/quotasync/quotasync/simulations/testbed"
 )
 
 // BenchmarkIdleConnections reports the heap and stack that 5,000 connections
@@ -39,6 +40,6 @@ func BenchmarkIdleConnections(b *testing.B) {
 		for _, conn := range clients {
 			conn.Close()
 		}
-		doortest.Eventually(b, "all to close", func() bool { return agent.Server.Stats().Open == 0 })
+		testbed.Eventually(b, "all to close", func() bool { return agent.Server.Stats().Open == 0 })
 	}
 }

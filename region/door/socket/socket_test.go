@@ -66,7 +66,7 @@ func TestBoundsCloseThoseWhoStall(t *testing.T) {
 	agent := doortest.Start(t, "", doors.Options{Limits: socket.Limits{Transfer: 20 * time.Millisecond}})
 	agent.Dial(t).Send("*1\r\n")
 	_, _ = io.WriteString(agent.Dial(t).Conn, strings.Repeat("PING\n", 1<<20)) // never reads, so is cut off
-	doortest.Eventually(t, "both to time out", func() bool { return agent.Server.Stats().TimedOut == 2 })
+	testbed.Eventually(t, "both to time out", func() bool { return agent.Server.Stats().TimedOut == 2 })
 }
 
 func TestStalledConnectionsKeepMemoryBounded(t *testing.T) {
@@ -75,7 +75,7 @@ func TestStalledConnectionsKeepMemoryBounded(t *testing.T) {
 	for range conns {
 		_, _ = io.WriteString(agent.Dial(t).Conn, "GET /v1/auth HTTP/1.1\r\nA: "+strings.Repeat("x", 100<<10)) // may be evicted meanwhile
 	}
-	doortest.Eventually(t, "the heap to stay under half of what was sent", func() bool {
+	testbed.Eventually(t, "the heap to stay under half of what was sent", func() bool {
 		var memory runtime.MemStats
 		runtime.GC()
 		runtime.ReadMemStats(&memory)
@@ -88,7 +88,7 @@ func TestShutdownAnswersWhatIsInFlight(t *testing.T) {
 	agent := doortest.Start(t, "rules: [{name: s, limit: 1/h, mode: strict}]", doors.Options{})
 	idle, busy := agent.Dial(t), agent.Dial(t)
 	busy.Send("QS.CHECK 1\n")
-	agent.AwaitWaiting(t, 1)
+	testbed.Eventually(t, "requests to wait side by side", agent.HasWaiting(1))
 	stopped := make(chan error)
 	go func() { stopped <- agent.Server.Shutdown(t.Context()) }()
 	idle.Rest()

@@ -72,20 +72,9 @@ func Start(t testing.TB, yaml string, options doors.Options, witnesses ...door.W
 	return a
 }
 
-// Eventually polls until done is true.
-func Eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for start := time.Now(); !done(); time.Sleep(time.Millisecond) {
-		if time.Since(start) > patience {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
-// AwaitWaiting returns once exactly n requests wait to be released.
-func (a *Agent) AwaitWaiting(t testing.TB, n int) {
-	t.Helper()
-	Eventually(t, "requests to wait side by side", func() bool { return a.Buckets.countWaiting() == n })
+// HasWaiting returns the condition that exactly n requests wait to be released.
+func (a *Agent) HasWaiting(n int) func() bool {
+	return func() bool { return a.Buckets.countWaiting() == n }
 }
 
 // A Client is a raw connection, which fails its test on any surprise.
