@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/redis/go-redis/v9"
@@ -95,7 +94,10 @@ func (r *Redis) onRecords(ctx context.Context, script *redis.Script, keys []stri
 // ScanQuotas returns some of the keys of all quotas that have a record, and the cursor of the rest.
 // The first cursor and the last are empty. A key may come twice.
 func (r *Redis) ScanQuotas(ctx context.Context, cursor string) (keys []string, next string, _ error) {
-	primaries, err := r.primaries(ctx)
+	// The cursor has a primary's name, which is the same at every worker.
+	primaries, err := AskPrimaries(ctx, r.client, "only", func(_ context.Context, server redis.UniversalClient, _ string) (redis.Cmdable, error) {
+		return server, nil
+	})
 	if err != nil {
 		return nil, "", err
 	}
@@ -110,7 +112,7 @@ func (r *Redis) ScanQuotas(ctx context.Context, cursor string) (keys []string, n
 	}
 	at, _ := strconv.ParseUint(position, 10, 64)
 	found, at, err := from.Scan(ctx, at, string(r.prefix)+":{[0-9]*", scanStep).Result()
-	if redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command") {
+	if Forbidden(err) {
 		return nil, "", ErrNoScan
 	}
 	for _, stored := range found {
@@ -125,20 +127,4 @@ func (r *Redis) ScanQuotas(ctx context.Context, cursor string) (keys []string, n
 		next = names[following] + " 0"
 	}
 	return keys, next, err
-}
-
-// primaries returns the servers that hold keys, by a name that every worker gives them.
-func (r *Redis) primaries(ctx context.Context) (map[string]redis.Cmdable, error) {
-	cluster, ok := r.client.(*redis.ClusterClient)
-	if !ok {
-		return map[string]redis.Cmdable{"only": r.client}, nil
-	}
-	var mu sync.Mutex
-	found := map[string]redis.Cmdable{}
-	return found, cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
-		mu.Lock()
-		defer mu.Unlock()
-		found[primary.Options().Addr] = primary
-		return nil
-	})
 }

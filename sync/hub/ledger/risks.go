@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -100,27 +101,10 @@ func (w *RiskWatch) Run(ctx context.Context) {
 func (w *RiskWatch) Refresh(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	if primaries, err := w.check(ctx); err == nil {
-		w.publish(primaries)
+	primaries, err := AskPrimaries(ctx, w.client, w.name, readPrimary)
+	if err == nil {
+		w.publish(slices.SortedFunc(maps.Values(primaries), func(a, b Primary) int { return cmp.Compare(a.Server, b.Server) }))
 	}
-}
-
-func (w *RiskWatch) check(ctx context.Context) (primaries []Primary, err error) {
-	cluster, ok := w.client.(*redis.ClusterClient)
-	if !ok {
-		only, err := readPrimary(ctx, w.client, w.name)
-		return []Primary{only}, err
-	}
-	var mu sync.Mutex
-	err = cluster.ForEachMaster(ctx, func(ctx context.Context, primary *redis.Client) error {
-		found, err := readPrimary(ctx, primary, primary.Options().Addr)
-		mu.Lock()
-		defer mu.Unlock()
-		primaries = append(primaries, found)
-		return err
-	})
-	slices.SortFunc(primaries, func(a, b Primary) int { return cmp.Compare(a.Server, b.Server) })
-	return primaries, err
 }
 
 // readPrimary asks INFO, since managed services forbid CONFIG.
@@ -131,7 +115,7 @@ func readPrimary(ctx context.Context, primary redis.UniversalClient, server stri
 	asked := time.Now()
 	info := redis.NewInfoCmd(ctx, "info")
 	err = primary.Process(ctx, info)
-	if err != nil && !redis.IsPermissionError(err) && !redis.HasErrorPrefix(err, "unknown command") {
+	if err != nil && !Forbidden(err) {
 		return p, err
 	}
 	p.Server, p.Version = server, info.Item("Server", "redis_version")

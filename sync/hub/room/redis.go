@@ -11,12 +11,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/lua"
+	"github.com/quotasync/quotasync/sync/hub/ledger"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
@@ -60,31 +60,17 @@ func ReadMemory(ctx context.Context, client redis.UniversalClient, bound int64) 
 }
 
 // readPrimaries returns those that answer. It fails only if none does.
-func readPrimaries(ctx context.Context, client redis.UniversalClient) (primaries []primary, err error) {
-	cluster, ok := client.(*redis.ClusterClient)
-	if !ok {
-		p, err := readPrimary(ctx, client, "")
-		return []primary{p}, err
-	}
-	var mu sync.Mutex
-	err = cluster.ForEachMaster(ctx, func(ctx context.Context, server *redis.Client) error {
-		p, err := readPrimary(ctx, server, server.Options().Addr)
-		if err == nil {
-			mu.Lock()
-			defer mu.Unlock()
-			primaries = append(primaries, p)
-		}
-		return err
-	})
+func readPrimaries(ctx context.Context, client redis.UniversalClient) ([]primary, error) {
+	primaries, err := ledger.AskPrimaries(ctx, client, "", readPrimary)
 	if len(primaries) == 0 {
 		return nil, cmp.Or(err, errors.New("the cluster has no primary"))
 	}
-	return primaries, nil
+	return slices.Collect(maps.Values(primaries)), nil
 }
 
 func readPrimary(ctx context.Context, server redis.UniversalClient, name string) (primary, error) {
 	info := redis.NewInfoCmd(ctx, "info")
-	if err := server.Process(ctx, info); err != nil && !forbidden(err) {
+	if err := server.Process(ctx, info); err != nil && !ledger.Forbidden(err) {
 		return primary{}, err
 	}
 	number := func(section, field string) int64 {
@@ -96,10 +82,6 @@ func readPrimary(ctx context.Context, server redis.UniversalClient, name string)
 		used:   number("Memory", "used_memory") - number("Memory", "mem_not_counted_for_evict"),
 		evicts: info.Item("Memory", "maxmemory_policy") != "noeviction" && number("Stats", "evicted_keys") > 0,
 	}, nil
-}
-
-func forbidden(err error) bool {
-	return redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "unknown command")
 }
 
 // A tally is this worker's access to the count, which all share, of what each rule holds.

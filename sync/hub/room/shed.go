@@ -15,6 +15,7 @@ import (
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/lua"
 	"github.com/quotasync/quotasync/sync/bus"
+	"github.com/quotasync/quotasync/sync/hub/ledger"
 )
 
 const (
@@ -177,7 +178,7 @@ func (s *shedder) note(now time.Time, err error) {
 		s.problem.Store(new(""))
 		return
 	}
-	if forbidden(err) {
+	if ledger.Forbidden(err) {
 		err = fmt.Errorf("%w (add +scan to the user's ACL, or raise maxmemory)", err)
 	}
 	s.problem.Store(new(err.Error()))
