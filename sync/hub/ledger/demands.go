@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/cespare/xxhash/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/quotasync/quotasync/bucket"
@@ -65,7 +64,7 @@ func (m *Memory) SwapDemands(_ context.Context, now bucket.Micros, own []wire.De
 
 // demandsKey has an empty rule, which no record has.
 func (r *Redis) demandsKey(key string) string {
-	return r.recordKey(xxhash.Sum64String(key)%tags, ":v1:demands:"+key)
+	return r.recordKey(tagOf(key), ":v1:demands:"+key)
 }
 
 // SwapDemands implements Store.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/cespare/xxhash/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/quotasync/quotasync/bucket"
@@ -33,22 +32,18 @@ type Holding struct {
 	Competing bool
 }
 
-func (r *Redis) operate(ctx context.Context, script *redis.Script, key string, limit *bucket.Limit, span bucket.Micros) (*redis.Cmd, error) {
+func (r *Redis) operate(ctx context.Context, script *redis.Script, key string, limit *bucket.Limit, span bucket.Micros) *redis.Cmd {
 	now, err := r.client.Time(ctx).Result()
 	if err != nil {
-		return nil, err
+		return redis.NewCmdResult(nil, err)
 	}
 	packed := packLimit(bucket.Micros(now.UnixMicro()), limitOfKey(key, limit))
-	return script.Run(ctx, r.client, []string{r.recordKey(xxhash.Sum64String(key)%tags, key)}, packed, int64(span)), nil
+	return script.Run(ctx, r.client, []string{r.recordKey(tagOf(key), key)}, packed, int64(span))
 }
 
 // Inspect returns a bucket's balance, and changes nothing.
 func (r *Redis) Inspect(ctx context.Context, key string, limit *bucket.Limit) (Balance, error) {
-	result, err := r.operate(ctx, inspectScript, key, limit, 0)
-	if err != nil {
-		return Balance{}, err
-	}
-	reply, err := result.Slice()
+	reply, err := r.operate(ctx, inspectScript, key, limit, 0).Slice()
 	if err != nil {
 		return Balance{}, err
 	} else if len(reply) < 5 {
@@ -66,10 +61,6 @@ func (r *Redis) Inspect(ctx context.Context, key string, limit *bucket.Limit) (B
 
 // Reset clears a bucket, and returns when. For the span of memory, no holder can put back what came before.
 func (r *Redis) Reset(ctx context.Context, key string, limit *bucket.Limit, memory bucket.Micros) (bucket.Micros, error) {
-	result, err := r.operate(ctx, resetScript, key, limit, memory)
-	if err != nil {
-		return 0, err
-	}
-	at, err := result.Int64()
+	at, err := r.operate(ctx, resetScript, key, limit, memory).Int64()
 	return bucket.Micros(at), err
 }

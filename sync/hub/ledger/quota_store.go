@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cespare/xxhash/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/quotasync/quotasync/bucket"
@@ -59,33 +58,23 @@ func (r *Redis) RestoreQuotas(ctx context.Context, saved []Quota) (raised []Quot
 
 // onRecords runs a script that takes records, with an argument for each unless args is nil, and returns a string for each.
 func (r *Redis) onRecords(ctx context.Context, script *redis.Script, keys []string, args [][]byte) ([]string, error) {
-	var calls []*call
-	var open [tags]*call
+	p := plan{store: r, size: keysPerScript}
 	for i, key := range keys {
-		tag := xxhash.Sum64String(key) % tags
-		slot := &open[0]
-		if r.clustered {
-			slot = &open[tag]
-		}
-		if *slot == nil || len((*slot).keys) == keysPerScript {
-			*slot = new(call)
-			calls = append(calls, *slot)
-		}
-		c := *slot
-		c.reports, c.keys = append(c.reports, i), append(c.keys, r.recordKey(tag, key))
-		if args != nil {
-			c.args = append(c.args, args[i])
+		if args == nil {
+			p.add(i, key)
+		} else {
+			p.add(i, key, args[i])
 		}
 	}
-	r.run(ctx, script, calls)
+	r.run(ctx, script, p.calls)
 	results := make([]string, len(keys))
-	for _, c := range calls {
+	for _, c := range p.calls {
 		some, err := c.result.StringSlice()
 		if err != nil {
 			return nil, err
 		}
 		for i, result := range some {
-			results[c.reports[i]] = result
+			results[c.positions[i]] = result
 		}
 	}
 	return results, nil

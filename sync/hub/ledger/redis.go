@@ -2,9 +2,7 @@ package ledger
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -49,6 +47,8 @@ func NewRedis(client redis.UniversalClient, prefix wire.Prefix, observe func(scr
 		beat: redis.NewScript(lua.Beat()), drain: redis.NewScript(lua.Drain()),
 	}
 }
+
+func tagOf(key string) uint64 { return xxhash.Sum64String(key) % tags }
 
 // recordKey puts the tag first, so that braces in a bucket's key cannot choose the slot.
 func (r *Redis) recordKey(tag uint64, key string) string {
@@ -100,53 +100,45 @@ func (r *Redis) Drain(ctx context.Context, region string, drained bool) ([]wire.
 	return unpackRegions(regions), err
 }
 
-// A call is one run of the settle script.
-type call struct {
-	// reports are the positions of its reports in the batch.
-	reports []int
-	keys    []string
-	args    []any
-	result  *redis.Cmd
-}
-
 // Settle implements Store. The reports of a script that fails are marked Failed. If all fail, so does the
 // call, but not in a cluster, where they may all be of one primary that is down.
 func (r *Redis) Settle(ctx context.Context, now bucket.Micros, round *Round) ([]Verdict, error) {
 	defer r.timed("settle", time.Now())
 	reports := round.Batch.Reports
-	all := make([]int, len(reports))
-	for i := range all {
-		all[i] = i
+	together := plan{store: r, size: keysPerScript, shared: packRound(round)}
+	for i := range reports {
+		together.add(i, reports[i].Key, packReport(now, &reports[i], round.bars(i)))
 	}
-	calls := r.plan(now, round, all, keysPerScript)
-	r.run(ctx, r.settle, calls)
+	r.run(ctx, r.settle, together.calls)
 
 	// While a slot moves, a script runs only if its keys are all on one side, or it has just one.
-	var moving []int
-	calls = slices.DeleteFunc(calls, func(c *call) bool {
-		refused := redis.IsTryAgainError(c.result.Err())
-		if refused {
-			moving = append(moving, c.reports...)
+	var calls []*call
+	singles := plan{store: r, size: 1, shared: together.shared}
+	for _, c := range together.calls {
+		if !redis.IsTryAgainError(c.result.Err()) {
+			calls = append(calls, c)
+			continue
 		}
-		return refused
-	})
-	singles := r.plan(now, round, moving, 1)
-	r.run(ctx, r.settle, singles)
-	calls = append(calls, singles...)
+		for _, i := range c.positions {
+			singles.add(i, reports[i].Key, packReport(now, &reports[i], round.bars(i)))
+		}
+	}
+	r.run(ctx, r.settle, singles.calls)
+	calls = append(calls, singles.calls...)
 
 	verdicts := make([]Verdict, len(reports))
 	failed, scratch := 0, record{}
 	for _, c := range calls {
 		packed, err := c.result.StringSlice()
-		if err == nil && len(packed) != len(c.reports) {
-			err = fmt.Errorf("the script gave %d answers for %d reports", len(packed), len(c.reports))
+		if err == nil && len(packed) != len(c.positions) {
+			err = fmt.Errorf("the script gave %d answers for %d reports", len(packed), len(c.positions))
 		}
 		if err != nil {
 			if failed++; failed == len(calls) && !r.clustered {
 				return nil, err
 			}
 		}
-		for i, position := range c.reports {
+		for i, position := range c.positions {
 			if err != nil {
 				verdicts[position] = Verdict{Grant: wire.Grant{Status: wire.Failed}, Problem: err.Error()}
 			} else {
@@ -155,45 +147,4 @@ func (r *Redis) Settle(ctx context.Context, now bucket.Micros, round *Round) ([]
 		}
 	}
 	return verdicts, nil
-}
-
-// plan divides the reports at positions among calls of at most size keys.
-func (r *Redis) plan(now bucket.Micros, round *Round, positions []int, size int) (calls []*call) {
-	shared := packRound(round)
-	var open [tags]*call
-	for _, position := range positions {
-		report := &round.Batch.Reports[position]
-		tag := xxhash.Sum64String(report.Key) % tags
-		slot := &open[0]
-		if r.clustered {
-			slot = &open[tag]
-		}
-		if *slot == nil || len((*slot).keys) == size {
-			*slot = &call{args: slices.Clone(shared)}
-			calls = append(calls, *slot)
-		}
-		c := *slot
-		c.reports = append(c.reports, position)
-		c.keys = append(c.keys, r.recordKey(tag, report.Key))
-		c.args = append(c.args, packReport(now, report, round.bars(position)))
-	}
-	return calls
-}
-
-// run makes the calls in one pipeline. It sends the script where that is missing, as on a new primary:
-// Script.Run cannot do so in a pipeline.
-func (r *Redis) run(ctx context.Context, script *redis.Script, calls []*call) {
-	for _, eval := range []func(context.Context, redis.Scripter, []string, ...any) *redis.Cmd{script.EvalSha, script.Eval} {
-		if len(calls) == 0 {
-			return
-		}
-		pipe := r.client.Pipeline()
-		for _, c := range calls {
-			c.result = eval(ctx, pipe, c.keys, c.args...)
-		}
-		_, _ = pipe.Exec(ctx) // each command keeps its own error
-		calls = slices.DeleteFunc(slices.Clone(calls), func(c *call) bool {
-			return !errors.Is(c.result.Err(), redis.ErrNoScript) && !redis.HasErrorPrefix(c.result.Err(), "NOSCRIPT")
-		})
-	}
 }

@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/sync/wire"
 )
@@ -131,15 +129,12 @@ func (m *Memory) Retire(_ context.Context, retirees []Retiree) error {
 
 // Retire implements Store.
 func (r *Redis) Retire(ctx context.Context, retirees []Retiree) error {
-	calls := make([]*call, len(retirees))
+	p := plan{store: r, size: 1}
 	for i, retiree := range retirees {
-		calls[i] = &call{
-			keys: []string{r.recordKey(xxhash.Sum64String(retiree.Key)%tags, retiree.Key)},
-			args: []any{appendDoubles(nil, retiree.Account.Boot, retiree.Account.Incarnation, retiree.NeededFinal)},
-		}
+		p.add(i, retiree.Key, appendDoubles(nil, retiree.Account.Boot, retiree.Account.Incarnation, retiree.NeededFinal))
 	}
-	r.run(ctx, r.retire, calls)
-	for _, c := range calls {
+	r.run(ctx, r.retire, p.calls)
+	for _, c := range p.calls {
 		if err := c.result.Err(); err != nil {
 			return err
 		}
