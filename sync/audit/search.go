@@ -13,6 +13,7 @@ import (
 
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/bucket/rules"
+	"github.com/quotasync/quotasync/sync/bus"
 )
 
 const (
@@ -80,10 +81,8 @@ func (t *Trail) Follow(ctx context.Context, q Query, l Listener) error {
 			l.Warn(fmt.Sprintf("%v; reconnecting", err))
 		}
 		for created := info.Created; err != nil; {
-			select {
-			case <-ctx.Done():
+			if !bus.Pause(ctx, redialEvery) {
 				return nil
-			case <-time.After(redialEvery):
 			}
 			if err = t.connect(); err == nil {
 				info, err = t.info(ctx)

@@ -95,10 +95,8 @@ func (s *sender) send(ctx context.Context, h header, blocks []block) bool {
 				s.logger.Warn("the audit trail cannot be stored; retrying", "subject", s.subject, "error", err)
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !bus.Pause(ctx, pause) {
 			return false
-		case <-time.After(pause):
 		}
 	}
 	if s.failing.End() {

@@ -7,6 +7,7 @@ package bus
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -73,8 +74,10 @@ type Bus struct {
 	up            atomic.Bool
 	connects      atomic.Int64
 	link, trouble Episode
-	stop, stopped chan struct{}
-	closed        atomic.Bool
+	// open ends at Close, and stopped is closed once the client has gone.
+	open    context.Context
+	stop    context.CancelFunc
+	stopped chan struct{}
 	// waiting has a *context.CancelCauseFunc for each Request in flight, with its subject.
 	waiting sync.Map
 }
@@ -86,7 +89,8 @@ func Open(config Config) (*Bus, error) {
 		return nil, err
 	}
 	config.Logger = cmp.Or(config.Logger, slog.Default()).With("nats", servers.shown)
-	b := &Bus{config: config, servers: servers, stop: make(chan struct{}), stopped: make(chan struct{})}
+	b := &Bus{config: config, servers: servers, stopped: make(chan struct{})}
+	b.open, b.stop = context.WithCancel(context.Background())
 	b.redial.given, b.dutyChanged = servers.addrs, make(chan struct{}, 1)
 	config.NATS.Duty.note(b, false)
 	go b.keepOpen()
@@ -96,14 +100,9 @@ func Open(config Config) (*Bus, error) {
 // keepOpen replaces the client whenever it closes itself, as it does on a server's error that it does not know.
 func (b *Bus) keepOpen() {
 	defer close(b.stopped)
-	for {
+	for again := true; again; again = Pause(b.open, retryEvery) {
 		if err := b.serve(); err != nil {
 			b.noteDown(nil, err)
-		}
-		select {
-		case <-b.stop:
-			return
-		case <-time.After(retryEvery):
 		}
 	}
 }
@@ -147,7 +146,7 @@ func (b *Bus) serve() error {
 		case <-b.dutyChanged:
 		case <-ended:
 			return conn.LastError()
-		case <-b.stop:
+		case <-b.open.Done():
 			if b.up.Load() {
 				_ = conn.FlushTimeout(closeTimeout) // what is lost is lost as in a crash
 			}
@@ -215,7 +214,7 @@ func (b *Bus) noteDown(conn *nats.Conn, err error) {
 		if conn != nil && b.config.NATS.NKey.Given() {
 			conn.Close() // a client keeps its public NKey, and the file may have another by now
 		}
-	} else if !b.closed.Load() && !b.config.Quiet && b.link.Begins(time.Now()) {
+	} else if b.open.Err() == nil && !b.config.Quiet && b.link.Begins(time.Now()) {
 		b.config.Logger.Warn("no connection to NATS; retrying", "error", cmp.Or(err, ErrDown))
 	}
 }
@@ -265,9 +264,7 @@ func (b *Bus) Publish(subject string, data []byte) error {
 
 // Close sends what was published, and disconnects. It waits no more than closeTimeout for a dead link.
 func (b *Bus) Close() {
-	if b.closed.CompareAndSwap(false, true) {
-		close(b.stop)
-	}
+	b.stop()
 	select {
 	case <-b.stopped:
 	case <-time.After(closeTimeout):

@@ -297,13 +297,8 @@ func (h *Hub) WaitReady(ctx context.Context) error {
 		if err == nil && !h.requests.Load().Connected() {
 			err = bus.ErrDown
 		}
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
+		if err == nil || !bus.Pause(ctx, 20*time.Millisecond) {
 			return err
-		case <-time.After(20 * time.Millisecond):
 		}
 	}
 }

@@ -118,7 +118,7 @@ func (s *watchedStore) note(err error) {
 
 // probe keeps the store's health current, until ctx ends. A ping that passes does not hide a batch that has just failed.
 func (s *watchedStore) probe(ctx context.Context, ping func(context.Context) error) {
-	for wait := time.Duration(0); pause(ctx, wait); {
+	for wait := time.Duration(0); bus.Pause(ctx, wait); {
 		bounded, cancel := context.WithTimeout(ctx, storeTimeout)
 		err := ping(bounded)
 		cancel()

@@ -65,7 +65,7 @@ func NewReplicas(client redis.UniversalClient, prefix wire.Prefix, count int) *R
 
 // Run checks the primary that has the heartbeats, until ctx ends.
 func (r *Replicas) Run(ctx context.Context) {
-	for wait := time.Duration(0); r != nil && pause(ctx, wait); {
+	for wait := time.Duration(0); r != nil && bus.Pause(ctx, wait); {
 		if wait = probeEvery; r.check(ctx) != nil {
 			wait = reprobeEvery
 		}

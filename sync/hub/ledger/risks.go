@@ -14,6 +14,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/quotasync/quotasync/sync/bus"
 )
 
 // risksEvery is how often each primary's settings are read. They change with a failover, or by hand.
@@ -92,7 +94,7 @@ func (w *RiskWatch) Primaries() []Primary {
 
 // Run checks until ctx ends.
 func (w *RiskWatch) Run(ctx context.Context) {
-	for running := true; running; running = pause(ctx, risksEvery) {
+	for running := true; running; running = bus.Pause(ctx, risksEvery) {
 		w.Refresh(ctx)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/quotasync/quotasync/lua"
+	"github.com/quotasync/quotasync/sync/bus"
 )
 
 // stampEvery is the shortest rollback of a cluster's primary that is sure to be noticed.
@@ -24,7 +25,7 @@ func (r *Redis) WatchShards(ctx context.Context, logger *slog.Logger) {
 	if !r.clustered {
 		return
 	}
-	for untold := false; pause(ctx, stampEvery); {
+	for untold := false; bus.Pause(ctx, stampEvery); {
 		bounded, cancel := context.WithTimeout(ctx, storeTimeout)
 		lost, err := r.stampShards(bounded)
 		r.shardsErr.Store(&err)
@@ -67,14 +68,4 @@ func (r *Redis) shardsProblem() error {
 		return fmt.Errorf("some of the cluster's buckets are out of reach: %w", *err)
 	}
 	return nil
-}
-
-// pause reports whether the span passed before ctx ended.
-func pause(ctx context.Context, span time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(span):
-		return true
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/quotasync/quotasync/bucket"
+	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/hub/ledger"
 	"github.com/quotasync/quotasync/sync/wire"
 )
@@ -86,9 +87,9 @@ func (s *Server) keepWriting(ctx context.Context) {
 		select {
 		case <-s.wake:
 			if s.write(ctx) {
-				pause(ctx, writePause)
+				bus.Pause(ctx, writePause)
 			} else {
-				pause(ctx, retryPause)
+				bus.Pause(ctx, retryPause)
 			}
 		case <-ctx.Done():
 		}
@@ -119,23 +120,20 @@ func (s *Server) write(ctx context.Context) bool {
 func (s *Server) keepRepairing(ctx context.Context) {
 	for cursor, warned := "", false; ctx.Err() == nil; {
 		next, err := s.repair(ctx, cursor)
+		rest := repairEvery
+		cursor = ""
 		switch {
 		case errors.Is(err, ledger.ErrNoScan):
 			if !warned {
 				s.logger.Warn("Redis does not allow SCAN, so backups and new agents get only the quotas that are in the index; add +scan to the ACL")
 			}
-			cursor, warned = "", true
-			pause(ctx, repairEvery)
+			warned = true
 		case err != nil:
-			cursor = ""
-			pause(ctx, 10*retryPause)
-		case next == "":
-			cursor = ""
-			pause(ctx, repairEvery)
-		default:
-			cursor = next
-			pause(ctx, writePause)
+			rest = 10 * retryPause
+		case next != "":
+			cursor, rest = next, writePause
 		}
+		bus.Pause(ctx, rest)
 	}
 }
 
@@ -159,11 +157,4 @@ func (s *Server) index(ctx context.Context, found []ledger.Quota) error {
 		}
 	}
 	return s.records.IndexQuotas(ctx, until)
-}
-
-func pause(ctx context.Context, span time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(span):
-	}
 }

@@ -56,7 +56,7 @@ func (p *Prefetch) Run(ctx context.Context, since bucket.Micros) bool {
 		if failures == patientTries {
 			p.Enough(err)
 		}
-		pause(ctx, retryIn)
+		bus.Pause(ctx, retryIn)
 	}
 	return ctx.Err() == nil
 }
