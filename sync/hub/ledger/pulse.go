@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/quotasync/quotasync/bucket"
@@ -16,29 +15,10 @@ const (
 	maxIdle = 1 << 16
 )
 
-// A waitingRoom has idle agents' heartbeats until the next pulse, oldest first.
-type waitingRoom struct {
-	mu      sync.Mutex
-	batches []*wire.Batch
-	arrived []time.Time
-}
-
-// add reports whether there was room.
-func (r *waitingRoom) add(batch *wire.Batch) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.batches) >= maxIdle {
-		return false
-	}
-	r.batches, r.arrived = append(r.batches, batch), append(r.arrived, time.Now())
-	return true
-}
-
-func (r *waitingRoom) empty() (batches []*wire.Batch, arrived []time.Time) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	batches, arrived, r.batches, r.arrived = r.batches, r.arrived, nil, nil
-	return batches, arrived
+// An idleBatch is an idle agent's heartbeat, which waits for the next pulse.
+type idleBatch struct {
+	batch   *wire.Batch
+	arrived time.Time
 }
 
 // everyPulse runs step whatever the size of the fleet, so that a further agent adds no call to Redis.
@@ -61,10 +41,15 @@ func (w *Worker) everyPulse(ctx context.Context, step func(context.Context)) {
 
 // answerIdle records the heartbeats that have waited, and replies to them.
 func (w *Worker) answerIdle(ctx context.Context) {
-	batches, arrived := w.idle.empty()
-	for len(batches) > 0 && time.Since(arrived[0]) > maxQueuedFor {
-		w.stale.note()
-		batches, arrived = batches[1:], arrived[1:]
+	var batches []*wire.Batch
+	var arrived []time.Time
+	for range len(w.idle) {
+		next := <-w.idle
+		if time.Since(next.arrived) > maxQueuedFor {
+			w.stale.note()
+		} else {
+			batches, arrived = append(batches, next.batch), append(arrived, next.arrived)
+		}
 	}
 	for first := true; first || len(batches) > 0; first = false {
 		count, asked := min(len(batches), beatsPerScript), time.Now()

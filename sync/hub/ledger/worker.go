@@ -72,7 +72,8 @@ type Worker struct {
 	batches *bus.Pool
 	parts   [wire.Topics]*bus.Pool
 	topics  [wire.Topics]bus.Handler
-	idle    waitingRoom
+	// Only answerIdle takes from idle.
+	idle chan idleBatch
 	// opened is closed once bus is set.
 	opened chan struct{}
 
@@ -87,7 +88,8 @@ type Worker struct {
 func StartWorker(config WorkerConfig) (*Worker, error) {
 	w := &Worker{
 		prefix: config.Prefix, metrics: config.Metrics, logger: cmp.Or(config.Logger, slog.Default()),
-		tally: config.NATS.Tally, duty: config.NATS.Duty, flaw: config.Flaw, topics: config.Topics, opened: make(chan struct{}),
+		tally: config.NATS.Tally, duty: config.NATS.Duty, flaw: config.Flaw, topics: config.Topics,
+		idle: make(chan idleBatch, maxIdle), opened: make(chan struct{}),
 	}
 	if w.flaw == nil {
 		w.flaw = func() error { return nil }
@@ -166,8 +168,12 @@ func (w *Worker) serveBatch(ctx context.Context, msg *nats.Msg) ([]byte, error) 
 	case batch.Seq == 0 && batch.Cargo != nil:
 	case !cargo.Idle || len(batch.Reports) > 0:
 		w.answer(ctx, batch)
-	case !w.idle.add(batch):
-		w.overloaded.note()
+	default:
+		select {
+		case w.idle <- idleBatch{batch, time.Now()}:
+		default:
+			w.overloaded.note()
+		}
 	}
 	return nil, nil
 }
