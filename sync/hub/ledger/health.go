@@ -11,7 +11,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/wire"
 )
@@ -37,13 +36,10 @@ func (f *fault) note(attrs ...slog.Attr) {
 
 func errorAttr(err error) slog.Attr { return slog.String("error", err.Error()) }
 
-// A watchedStore is a Store that remembers, counts and logs how its calls went.
+// A watchedStore is a Store that remembers and logs how its calls went.
 type watchedStore struct {
 	Store
-	metrics *Metrics
-	logger  *slog.Logger
-
-	failures bus.Episode
+	logger *slog.Logger
 
 	mu      sync.Mutex
 	err     error
@@ -64,18 +60,16 @@ func (s *watchedStore) Beat(ctx context.Context, batches ...*wire.Batch) (Pulse,
 	return pulse, err
 }
 
-// Settle implements Store.
-func (s *watchedStore) Settle(ctx context.Context, now bucket.Micros, round *Round) ([]Verdict, error) {
-	verdicts, err := s.Store.Settle(ctx, now, round)
+// countReports is a watcher of the worker's ledger.
+func (w *Worker) countReports(round *Round, verdicts []Verdict) {
 	for i := range verdicts {
 		v := &verdicts[i]
-		s.metrics.reports[v.Grant.Status].Inc()
-		if v.Grant.Status == wire.Failed && s.failures.Begins(time.Now()) {
-			s.logger.Warn("a report cannot be settled; its agent will try again", "bucket", round.Batch.Reports[i].Key,
+		w.metrics.reports[v.Grant.Status].Inc()
+		if v.Grant.Status == wire.Failed && w.unsettled.Begins(time.Now()) {
+			w.logger.Warn("a report cannot be settled; its agent will try again", "bucket", round.Batch.Reports[i].Key,
 				"error", cmp.Or(v.Problem, fmt.Sprintf("the bucket has %d active holders already", maxAccounts)))
 		}
 	}
-	return verdicts, err
 }
 
 // advice says what to do about an error that contains a sign.

@@ -11,7 +11,6 @@ import (
 
 // Metrics are a worker's Prometheus metrics. No label comes from a message.
 type Metrics struct {
-	factory  promauto.Factory
 	registry prometheus.Registerer
 
 	batches, notices prometheus.Counter
@@ -24,9 +23,9 @@ type Metrics struct {
 func NewMetrics(registry prometheus.Registerer) *Metrics {
 	f := promauto.With(registry)
 	m := &Metrics{
-		factory: f, registry: registry,
-		batches: f.NewCounter(prometheus.CounterOpts{Name: "quotasync_ledger_batches_total", Help: "Batches answered, heartbeats included."}),
-		notices: f.NewCounter(prometheus.CounterOpts{Name: "quotasync_ledger_notices_total", Help: "Notices sent about buckets that run low."}),
+		registry: registry,
+		batches:  f.NewCounter(prometheus.CounterOpts{Name: "quotasync_ledger_batches_total", Help: "Batches answered, heartbeats included."}),
+		notices:  f.NewCounter(prometheus.CounterOpts{Name: "quotasync_ledger_notices_total", Help: "Notices sent about buckets that run low."}),
 		errors: f.NewCounterVec(prometheus.CounterOpts{
 			Name: "quotasync_ledger_errors_total", Help: "Messages that were not answered in full, by cause.",
 		}, []string{"cause"}),
@@ -55,7 +54,7 @@ func (m *Metrics) watch(w *Worker) {
 		m.registry.MustRegister(w.tally)
 	}
 	flag := func(name, help string, read func() bool) {
-		m.factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
+		promauto.With(m.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
 			if read() {
 				return 1
 			}
@@ -66,6 +65,6 @@ func (m *Metrics) watch(w *Worker) {
 	flag("quotasync_ledger_redis_up", "1 if the latest call to Redis succeeded.", func() bool { return w.store.problem() == nil })
 	flag("quotasync_ledger_standby", "1 while the worker leaves all work to the others.", func() bool { return w.standby() != nil })
 	flag("quotasync_ledger_degraded", "1 while the worker can use only a part of Redis.", func() bool { return w.flaw() != nil })
-	m.factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotasync_ledger_queued_batches", Help: "Batches waiting for their turn."},
+	promauto.With(m.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "quotasync_ledger_queued_batches", Help: "Batches waiting for their turn."},
 		func() float64 { return float64(w.batches.Waiting()) })
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -79,6 +80,7 @@ type Worker struct {
 
 	malformed, unknownVersion, overloaded, stale, trimmed, unsent *fault
 	storeErrors                                                   prometheus.Counter
+	unsettled                                                     bus.Episode
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -97,9 +99,9 @@ func StartWorker(config WorkerConfig) (*Worker, error) {
 	if w.metrics == nil {
 		w.metrics = NewMetrics(nil)
 	}
-	w.store = &watchedStore{Store: config.Store, metrics: w.metrics, logger: w.logger}
+	w.store = &watchedStore{Store: config.Store, logger: w.logger}
 	w.ledger = New(w.store, config.Reclaim)
-	w.ledger.Catalog, w.ledger.HasRoom, w.ledger.Watchers = config.Catalog, config.HasRoom, config.Watchers
+	w.ledger.Catalog, w.ledger.HasRoom, w.ledger.Watchers = config.Catalog, config.HasRoom, append(slices.Clip(config.Watchers), w.countReports)
 	w.ledger.SwapFailed = func() { w.storeErrors.Inc() }
 	w.nameFaults()
 	w.batches = w.newPool(config.Lanes)
