@@ -41,8 +41,6 @@ type Keeper struct {
 	// mu guards the rest, for a whole reading.
 	mu       sync.Mutex
 	tally    *tally
-	reading  Reading
-	fullest  primary
 	listedAt time.Time
 	// refused are the holders that the log has said are out of room.
 	refused            map[Holder]bool
@@ -82,23 +80,25 @@ func (k *Keeper) Run(ctx context.Context) {
 
 // step reports whether there is shedding to go on with.
 func (k *Keeper) step(ctx context.Context, now time.Time) bool {
-	if !k.read(ctx, now) {
+	tightest, answered := k.read(ctx, now)
+	if !answered {
 		return false
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	k.logRefusals()
+	r := k.config.Policy.lastReading()
+	k.logRefusals(r)
 	need, since := k.config.Policy.Need(), now.Sub(k.listedAt)
-	if need > 0 && since >= listEveryInNeed || k.reading.Budget > 0 && k.reading.Used > k.reading.Budget/2 && since >= listEvery {
+	if need > 0 && since >= listEveryInNeed || r.Budget > 0 && r.Used > r.Budget/2 && since >= listEvery {
 		k.listRules(ctx, now, need > 0)
 	}
-	return k.shedder.step(ctx, now, &k.fullest, need)
+	return k.shedder.step(ctx, now, &tightest, need)
 }
 
-// read reports whether Redis answered. The tally is kept only where there is a budget.
-func (k *Keeper) read(ctx context.Context, now time.Time) bool {
+// read returns the primary that has least free, and whether Redis answered. The tally is kept only where there is a budget.
+func (k *Keeper) read(ctx context.Context, now time.Time) (tightest primary, answered bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.tally.add(k.config.Policy.Flush())
@@ -106,16 +106,15 @@ func (k *Keeper) read(ctx context.Context, now time.Time) bool {
 	defer cancel()
 	primaries, err := readPrimaries(bounded, k.config.Redis)
 	if err != nil {
-		return false
+		return primary{}, false
 	}
-	bound := k.config.MaxMemory
-	k.fullest = fullest(primaries, bound)
+	tightest = fullest(primaries, k.config.MaxMemory)
 	var r Reading
-	budget := k.fullest.budget(bound)
+	last, budget := k.config.Policy.lastReading(), tightest.budget(k.config.MaxMemory)
 	if budget > 0 {
-		r = k.count(ctx)
+		r = k.count(ctx, last)
 	}
-	r.Used, r.Budget, r.Primaries = k.fullest.used, budget, int64(len(primaries))
+	r.Used, r.Budget, r.Primaries = tightest.used, budget, int64(len(primaries))
 	var held int64
 	for _, bytes := range r.Held {
 		held += bytes / r.Primaries
@@ -123,20 +122,19 @@ func (k *Keeper) read(ctx context.Context, now time.Time) bool {
 	switch {
 	case r.Used == 0:
 		r.Used = held
-	case k.fullest.evicts && budget > 0: // it may be a cache that others keep full, and it gives their keys' room to ours
+	case tightest.evicts && budget > 0: // it may be a cache that others keep full, and it gives their keys' room to ours
 		r.Used = min(r.Used, 2*held)
 	}
-	if r.Budget != k.reading.Budget {
+	if r.Budget != last.Budget {
 		k.config.Logger.Info("the bound on Redis's memory is set; 0 is none", "budget_bytes", r.Budget, "used_bytes", r.Used)
 	}
-	k.reading = r
 	k.config.Policy.Measure(now, r)
 	k.primed.Store(true)
-	return true
+	return tightest, true
 }
 
 // count has a timeout of its own, since a cluster's primary that hangs may have used up the reading's.
-func (k *Keeper) count(ctx context.Context) Reading {
+func (k *Keeper) count(ctx context.Context, last Reading) Reading {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	r, err := k.tally.exchange(ctx)
@@ -146,7 +144,7 @@ func (k *Keeper) count(ctx context.Context) Reading {
 	if k.uncounted.Begins(time.Now()) {
 		k.config.Logger.Warn("cannot read what each rule holds in Redis; this worker goes on from its own count", "error", err)
 	}
-	return Reading{Workers: k.reading.Workers, Salt: k.reading.Salt}
+	return Reading{Workers: last.Workers, Salt: last.Salt}
 }
 
 func (k *Keeper) listRules(ctx context.Context, now time.Time, needed bool) {
@@ -158,7 +156,7 @@ func (k *Keeper) listRules(ctx context.Context, now time.Time, needed bool) {
 	}
 }
 
-func (k *Keeper) logRefusals() {
+func (k *Keeper) logRefusals(r Reading) {
 	refused := map[Holder]bool{}
 	for _, rule := range k.config.Policy.Holdings() {
 		if !rule.OutOfRoom {
@@ -167,7 +165,7 @@ func (k *Keeper) logRefusals() {
 		holder := Holder{rule.Kind, rule.Rule}
 		if refused[holder] = true; !k.refused[holder] {
 			k.config.Logger.Warn("a rule is out of room in Redis: "+rule.Kind.Consequence(), "rule", rule.Rule, "kind", rule.Kind,
-				"bytes", rule.Bytes, "used_bytes", k.reading.Used, "budget_bytes", k.reading.Budget)
+				"bytes", rule.Bytes, "used_bytes", r.Used, "budget_bytes", r.Budget)
 		}
 	}
 	for holder := range k.refused {

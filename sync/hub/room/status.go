@@ -79,18 +79,16 @@ func ruleName(spelt string) string {
 	return cmp.Or(name, spelt)
 }
 
-func (p *Policy) memory() (used, budget int64) {
+func (p *Policy) lastReading() Reading {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.reading.Used, p.reading.Budget
+	return p.reading
 }
 
 // Status describes the room as of the last reading.
 func (k *Keeper) Status() Status {
-	rules := k.config.Policy.Holdings()
-	status := Status{Rules: rules[:min(len(rules), maxListed)], ShedError: *k.shedder.problem.Load()}
-	status.UsedBytes, status.BudgetBytes = k.config.Policy.memory()
-	return status
+	r, rules := k.config.Policy.lastReading(), k.config.Policy.Holdings()
+	return Status{UsedBytes: r.Used, BudgetBytes: r.Budget, Rules: rules[:min(len(rules), maxListed)], ShedError: *k.shedder.problem.Load()}
 }
 
 var (
@@ -120,9 +118,9 @@ func (k *Keeper) Collect(metrics chan<- prometheus.Metric) {
 			metrics <- metric
 		}
 	}
-	used, budget := k.config.Policy.memory()
-	send(usedMetric, prometheus.GaugeValue, used)
-	send(budgetMetric, prometheus.GaugeValue, budget)
+	r := k.config.Policy.lastReading()
+	send(usedMetric, prometheus.GaugeValue, r.Used)
+	send(budgetMetric, prometheus.GaugeValue, r.Budget)
 	send(shedMetric, prometheus.CounterValue, k.shedder.removed.Load(), "removed")
 	send(shedMetric, prometheus.CounterValue, k.shedder.evicted.Load(), "full")
 	seen := map[Holder]bool{} // a series that came twice would fail the whole scrape
