@@ -115,6 +115,18 @@ func errUnconfirmed(cause error) error {
 	return fmt.Errorf("a failover could still undo this, so repeat it: %w", withAdvice(cause))
 }
 
+// Confirm does some work, and fails unless the replicas have all that it wrote or read.
+func (r *Replicas) Confirm(ctx context.Context, work func(context.Context) error) error {
+	if r == nil {
+		return work(ctx)
+	}
+	ctx, visited := withVisits(ctx)
+	if err := work(ctx); err != nil {
+		return err
+	}
+	return visited.confirm(ctx)
+}
+
 // Handler answers with an error unless the replicas have all that serve wrote or read. Reads count
 // because the repeat of a change finds it made, and writes nothing.
 func (r *Replicas) Handler(serve bus.Handler) bus.Handler {

@@ -206,6 +206,16 @@ func (p *Policy) MayGrow(held, more int64) bool {
 	return true
 }
 
+// Free returns the bytes that a new store could take over all workers, or false if there is no bound.
+func (p *Policy) Free() (bytes int64, bounded bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.reading.Budget == 0 {
+		return 0, false
+	}
+	return max(0, p.roomFor(0, preciousMultiple)*p.reading.Workers), true
+}
+
 func recordSize(key string) int64 { return recordOverhead + int64(len(key)) }
 
 // banSize allows for a field of a hash and members of two sorted sets, which have the key four times.
