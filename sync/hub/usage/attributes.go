@@ -1,9 +1,7 @@
 package usage
 
 import (
-	"net/netip"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/quotasync/quotasync/bucket"
@@ -33,6 +31,8 @@ func DescribeTally(key []byte) (rule string, attributes []rules.Attribute) {
 	return unescape(rule), attributes
 }
 
+func escape(text string) string { return string(bucket.AppendRule(nil, text)) }
+
 // unescape returns a key's part as it was given, unless that is no printable text: two such values must not look alike.
 func unescape(part string) string {
 	text, err := url.PathUnescape(part)
@@ -40,62 +40,4 @@ func unescape(part string) string {
 		return part
 	}
 	return text
-}
-
-// A filter selects the buckets that have an attribute's value.
-type filter struct {
-	name, value string
-	// spellings are the ways in which a key may hold the value.
-	spellings []string
-	address   netip.Addr
-}
-
-func newFilter(name, value string) filter {
-	f := filter{name: name, value: value}
-	if name == "ip" {
-		if f.address, _ = netip.ParseAddr(value); f.address.IsValid() {
-			f.address = f.address.Unmap()
-		}
-	}
-	f.spell(value)
-	f.spell(spelledOut(value))
-	return f
-}
-
-// spell adds a value as it is and as requests are normalised, plain and hashed.
-func (f *filter) spell(value string) {
-	f.spellings = append(f.spellings, string(bucket.AppendValue(nil, []byte(value))[1:]), string(bucket.AppendSecret(nil, []byte(value))[1:]))
-	for _, sensitive := range []bool{false, true} {
-		if client, err := rules.NewClient(f.name, value, sensitive); err == nil {
-			f.spellings = append(f.spellings, client.Value)
-		}
-	}
-}
-
-// allSpellings returns every value, as a key has it, that the filter selects.
-func (f *filter) allSpellings() []string {
-	escape := func(text string) string { return string(bucket.AppendRule(nil, text)) }
-	all := append(slices.Clone(f.spellings), f.value)
-	if i := strings.LastIndexByte(f.value, '#'); i >= 0 { // a hash, as a statement shows it
-		all = append(all, escape(f.value[:i])+f.value[i:])
-	}
-	for bits := 0; f.address.Is6() && bits <= f.address.BitLen(); bits++ {
-		all = append(all, escape(netip.PrefixFrom(f.address, bits).Masked().String()))
-	}
-	slices.Sort(all)
-	return slices.Compact(all)
-}
-
-// selects takes the value as clients send it, or as a statement shows it.
-func (f *filter) selects(a attribute) bool {
-	if unescape(a.name) != f.name {
-		return false
-	}
-	shown := unescape(a.value)
-	if f.address.Is6() {
-		if network, err := netip.ParsePrefix(shown); err == nil {
-			return network.Contains(f.address)
-		}
-	}
-	return shown == f.value || slices.Contains(f.spellings, a.value)
 }

@@ -49,21 +49,6 @@ func splitForm(form string) (zone string, names []string, overflow bool) {
 	return parts[0], parts[1:], overflow
 }
 
-// A selection has, for some attributes, every way in which a key may spell the value that is wanted. Overflow is always wanted.
-type selection map[string][]string
-
-func (s selection) wants(field string) bool {
-	key, _, _ := strings.Cut(field, " ")
-	_, attributes, overflow := splitKey(key)
-	matched := 0
-	for _, a := range attributes {
-		if slices.Contains(s[unescape(a.name)], a.value) {
-			matched++
-		}
-	}
-	return overflow || matched >= len(s)
-}
-
 // fields spells all that the selection may want of a page, in its forms' regions and some more. It fails if a form has a further attribute.
 func (s selection) fields(forms, regions []string) (fields []string, spelt bool) {
 	keys, regions := map[string]bool{}, slices.Clone(regions)

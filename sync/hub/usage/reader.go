@@ -17,8 +17,7 @@ type reader struct {
 	*Listing
 	ask     bus.Ask
 	request Request
-	filters []filter
-	// selection and regions let a worker leave out what the filters would.
+	// A worker is given selection and regions, so that it can leave out other cells.
 	selection selection
 	regions   []string
 	// rule is spelt as in keys, and has usage on days, which are in order.
@@ -49,13 +48,13 @@ func Open(ctx context.Context, ask bus.Ask, request Request) (*Listing, error) {
 	r := reader{ask: ask, request: request, selection: selection{}, zones: map[string]bool{}, overflows: map[string]bucket.Tokens{}}
 	r.Listing = &Listing{daily: request.Daily, detail: request.Detail, entries: sorter{limit: sortBytes}}
 	r.Statement = Statement{Rule: request.Rule, Outstanding: []Outstanding{}, Losses: []Loss{}, By: []string{}, Rows: []Row{}}
-	r.rule = string(bucket.AppendRule(nil, request.Rule))
+	r.rule = escape(request.Rule)
 	for name, value := range request.Attributes {
-		f := newFilter(name, value)
+		var aliases []string
 		if request.Lowered != nil {
-			f.spell(request.Lowered(name, value))
+			aliases = append(aliases, request.Lowered(name, value))
 		}
-		r.filters, r.selection[name] = append(r.filters, f), f.allSpellings()
+		r.selection.add(name, value, aliases...)
 	}
 	if err := r.read(ctx); err != nil {
 		r.Close()
@@ -177,19 +176,11 @@ func (r *reader) eachCell(found *piece, visit func(key, region string, selected 
 			return fmt.Errorf("the usage of %.80q on %s: %w", field, found.Page.Day, err)
 		}
 		key, region, _ := strings.Cut(field, " ")
-		if err := visit(key, region, r.selects(key), shares); err != nil {
+		if err := visit(key, region, r.selection.selects(key), shares); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (r *reader) selects(key string) bool {
-	if len(r.filters) == 0 {
-		return true
-	}
-	_, attributes, _ := splitKey(key)
-	return !slices.ContainsFunc(r.filters, func(f filter) bool { return !slices.ContainsFunc(attributes, f.selects) })
 }
 
 func (r *reader) add(found *piece) error {

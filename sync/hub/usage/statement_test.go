@@ -48,7 +48,7 @@ func TestAFilterTakesAValueAsAClientSendsIt(t *testing.T) {
 	for given, stored := range map[attribute]string{
 		{"host", "API.example.com:443"}: "api.example.com", {"path", "/a//b?page=2"}: "/a/b", {"method", "get"}: "GET", {"ip", "::ffff:192.0.2.1"}: "192.0.2.1",
 	} {
-		if f := newFilter(given.name, given.value); !f.selects(attribute{given.name, stored}) || f.selects(attribute{given.name, "other"}) {
+		if !selects(given.name, given.value, stored) || selects(given.name, given.value, "other") {
 			t.Errorf("%v does not select just %s", given, stored)
 		}
 	}

@@ -70,7 +70,7 @@ func (s *store) readCells(ctx context.Context, p page, cursor uint64, wanted sel
 		pairs, next := scanned.Val()
 		found := piece{Cursor: next, Page: &p, Cells: make(map[string]cell, len(pairs)/2)}
 		for ; len(pairs) >= 2; pairs = pairs[2:] {
-			if wanted == nil || wanted.wants(pairs[0]) {
+			if wanted.wants(pairs[0]) {
 				found.Cells[pairs[0]] = cell(pairs[1])
 			}
 		}

@@ -306,7 +306,7 @@ func TestPeriodsAndFilters(t *testing.T) {
 	}
 	secret := string(bucket.AppendSecret(nil, []byte("sk-0123456789"))[1:])
 	for _, c := range [][3]string{{"ip", "2001:db8::7", "2001%3Adb8%3A%3A/64"}, {"ip", "::ffff:192.0.2.1", "192.0.2.1"}, {"key", "sk-0123456789", secret}, {"key", secret, secret}} {
-		if f := newFilter(c[0], c[1]); !f.selects(attribute{c[0], c[2]}) || f.selects(attribute{c[0], "other"}) {
+		if !selects(c[0], c[1], c[2]) || selects(c[0], c[1], "other") {
 			t.Errorf("%s=%s does not select just %s", c[0], c[1], c[2])
 		}
 	}
