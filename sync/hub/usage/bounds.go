@@ -4,8 +4,6 @@ import (
 	"context"
 	"strings"
 	"time"
-
-	"github.com/quotasync/quotasync/sync/bus"
 )
 
 // lastZone is where a day ends last. It stands for a zone that is not known, so that no period is final early.
@@ -26,7 +24,7 @@ func (r *reader) setBounds(ctx context.Context) error {
 		}
 	}
 	if r.End.IsZero() && nearest != nil {
-		sample, err := bus.Call[piece](ctx, r.ask, readCommand, &query{Kind: "cells", Page: *nearest})
+		sample, err := r.ledger(ctx, &query{Kind: "cells", Page: *nearest})
 		if err != nil {
 			return err
 		}

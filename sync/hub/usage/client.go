@@ -9,39 +9,22 @@ import (
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
-// fetch visits every piece that a query asks for. An item may be in more than one.
-func fetch(ctx context.Context, ask bus.Ask, q query, visit func(piece) error) error {
-	return scan(func(cursor uint64) (piece, error) {
-		q.Cursor = cursor
-		return bus.Call[piece](ctx, ask, readCommand, &q)
-	}, visit)
-}
-
-func fetchPages(ctx context.Context, ask bus.Ask) (map[page]bool, error) {
-	pages := map[page]bool{}
-	return pages, fetch(ctx, ask, query{Kind: "pages"}, func(found piece) error {
-		for _, p := range found.Pages {
-			pages[p] = true
-		}
-		return nil
-	})
-}
-
 // Export emits all usage, as pieces for [Import]. Their order matters.
 func Export(ctx context.Context, ask bus.Ask, emit func(json.RawMessage) error) error {
 	// What vouches for the totals is read before them and restored after them.
 	var vouchers []piece
+	ledger := remote(ask)
 	for _, kind := range []string{"marks", "runs"} {
-		if err := fetch(ctx, ask, query{Kind: kind}, func(p piece) error { vouchers = append(vouchers, p); return nil }); err != nil {
+		if err := ledger.each(ctx, query{Kind: kind}, func(p piece) error { vouchers = append(vouchers, p); return nil }); err != nil {
 			return err
 		}
 	}
-	pages, err := fetchPages(ctx, ask)
+	pages, err := ledger.pages(ctx)
 	if err != nil {
 		return err
 	}
 	for p := range pages {
-		if err := fetch(ctx, ask, query{Kind: "cells", Page: p}, func(p piece) error { return emit(wire.EncodeJSON(p)) }); err != nil {
+		if err := ledger.each(ctx, query{Kind: "cells", Page: p}, func(p piece) error { return emit(wire.EncodeJSON(p)) }); err != nil {
 			return err
 		}
 	}

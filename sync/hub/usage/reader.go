@@ -15,7 +15,7 @@ import (
 // A reader builds a listing.
 type reader struct {
 	*Listing
-	ask     bus.Ask
+	ledger  source
 	request Request
 	// A worker is given selection and regions, so that it can leave out other cells.
 	selection selection
@@ -45,7 +45,7 @@ func Read(ctx context.Context, ask bus.Ask, request Request) (*Statement, error)
 
 // Open reads a statement from the ledger, in memory that hardly grows with its rows.
 func Open(ctx context.Context, ask bus.Ask, request Request) (*Listing, error) {
-	r := reader{ask: ask, request: request, selection: selection{}, zones: map[string]bool{}, overflows: map[string]bucket.Tokens{}}
+	r := reader{ledger: remote(ask), request: request, selection: selection{}, zones: map[string]bool{}, overflows: map[string]bucket.Tokens{}}
 	r.Listing = &Listing{daily: request.Daily, detail: request.Detail, entries: sorter{limit: sortBytes}}
 	r.Statement = Statement{Rule: request.Rule, Outstanding: []Outstanding{}, Losses: []Loss{}, By: []string{}, Rows: []Row{}}
 	r.rule = escape(request.Rule)
@@ -65,9 +65,18 @@ func Open(ctx context.Context, ask bus.Ask, request Request) (*Listing, error) {
 
 func (r *reader) read(ctx context.Context) error {
 	// The standings come first, so that whatever they vouch for is among the totals.
-	history, runs, err := r.readStandings(ctx)
+	history, err := r.ledger.marks(ctx)
 	if err != nil {
 		return err
+	}
+	runs, err := r.ledger.runs(ctx)
+	if err != nil {
+		return err
+	}
+	for _, run := range runs {
+		if !slices.Contains(r.regions, run.Region) {
+			r.regions = append(r.regions, run.Region)
+		}
 	}
 	r.ReadAt = fromMillis(history.NowMS)
 	if err := r.listDays(ctx); err != nil {
@@ -81,13 +90,11 @@ func (r *reader) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	after, err := bus.Call[piece](ctx, r.ask, readCommand, &query{Kind: "marks"})
+	after, err := r.ledger.marks(ctx) // Redis may have lost data since the standings were read
 	if err != nil {
 		return err
 	}
-	if after.Marks != nil { // Redis may have lost data since the standings were read
-		history.SinceMS, history.Losses = min(history.SinceMS, after.Marks.SinceMS), after.Marks.Losses
-	}
+	history.SinceMS, history.Losses = min(history.SinceMS, after.SinceMS), after.Losses
 	r.judge(history, runs)
 	for _, usage := range r.overflows {
 		r.Overflow += usage
@@ -98,28 +105,8 @@ func (r *reader) read(ctx context.Context) error {
 	return r.sum(ctx)
 }
 
-func (r *reader) readStandings(ctx context.Context) (history marks, runs map[string]standing, err error) {
-	runs = map[string]standing{}
-	for _, kind := range []string{"marks", "runs"} {
-		err := fetch(ctx, r.ask, query{Kind: kind}, func(p piece) error {
-			history = *cmp.Or(p.Marks, &history)
-			maps.Copy(runs, p.Runs)
-			return nil
-		})
-		if err != nil {
-			return history, nil, err
-		}
-	}
-	for _, run := range runs {
-		if !slices.Contains(r.regions, run.Region) {
-			r.regions = append(r.regions, run.Region)
-		}
-	}
-	return history, runs, nil
-}
-
 func (r *reader) listDays(ctx context.Context) error {
-	pages, err := fetchPages(ctx, r.ask)
+	pages, err := r.ledger.pages(ctx)
 	rules := map[string]bool{}
 	for p := range pages {
 		if rules[unescape(p.Rule)] = true; p.Rule == r.rule {
@@ -148,7 +135,7 @@ func (r *reader) readDays(ctx context.Context, period Period, visit func(*piece)
 		if len(r.selection) > 0 {
 			q.Select, q.Regions, q.Later = r.selection, r.regions, days[1:]
 		}
-		answer, err := bus.Call[piece](ctx, r.ask, readCommand, &q)
+		answer, err := r.ledger(ctx, &q)
 		if err != nil {
 			return err
 		}

@@ -113,23 +113,12 @@ func (b *batch) valid() bool {
 }
 
 func (s *Server) read(ctx context.Context, q *query) (piece, error) {
-	switch q.Kind {
-	case "marks": // which every reader asks for first
+	if q.Kind == "marks" { // which every reader asks for first
 		if err := s.recall(ctx); err != nil {
 			return piece{}, err
 		}
-		return s.store.readMarks(ctx)
-	case "runs":
-		return s.store.readRuns(ctx, q.Cursor)
-	case "pages":
-		return s.store.readPages(ctx, q.Cursor)
-	case "cells":
-		if len(q.Select) > 0 {
-			return s.store.readSelected(ctx, q)
-		}
-		return s.store.readCells(ctx, q.Page, q.Cursor, nil)
 	}
-	return piece{}, bus.Bad(fmt.Errorf("unknown kind of request %q", q.Kind))
+	return s.store.read(ctx, q)
 }
 
 // KeepUp compacts old usage, in turn with other servers, until ctx ends.

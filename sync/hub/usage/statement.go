@@ -119,7 +119,7 @@ func (s *Statement) Unrecorded() bool {
 	return s.RowCount == 0 && len(s.By) == 0 && !s.RecordsSince.Before(s.End)
 }
 
-func (r *reader) judge(history marks, runs map[string]standing) {
+func (r *reader) judge(history *marks, runs map[string]standing) {
 	now := fromMillis(history.NowMS)
 	r.Over, r.Expired = !now.Before(r.End), now.After(r.request.Period.First.expiry())
 	if history.SinceMS != 0 {

@@ -148,6 +148,23 @@ func (s *store) mergeRun(ctx context.Context, run string, news standing, c claim
 	return s.runs.Run(ctx, s.client, keys, run, wire.EncodeJSON(news), wire.EncodeJSON(c)).Int64()
 }
 
+func (s *store) read(ctx context.Context, q *query) (piece, error) {
+	switch q.Kind {
+	case "marks":
+		return s.readMarks(ctx)
+	case "runs":
+		return s.readRuns(ctx, q.Cursor)
+	case "pages":
+		return s.readPages(ctx, q.Cursor)
+	case "cells":
+		if len(q.Select) > 0 {
+			return s.readSelected(ctx, q)
+		}
+		return s.readCells(ctx, q.Page, q.Cursor, nil)
+	}
+	return piece{}, bus.Bad(fmt.Errorf("unknown kind of request %q", q.Kind))
+}
+
 func (s *store) readMarks(ctx context.Context) (piece, error) {
 	now, err := s.client.Time(ctx).Result()
 	if err != nil {
@@ -266,20 +283,6 @@ func (s *store) dismiss(ctx context.Context, run string) error {
 		_, err = s.mergeRun(ctx, run, news, claim{})
 	}
 	return err
-}
-
-// scan visits every piece of one kind.
-func scan(read func(cursor uint64) (piece, error), visit func(piece) error) error {
-	for cursor := uint64(0); ; {
-		p, err := read(cursor)
-		if err == nil {
-			cursor, p.Cursor = p.Cursor, 0
-			err = visit(p)
-		}
-		if err != nil || cursor == 0 {
-			return err
-		}
-	}
 }
 
 func fromMillis(ms int64) time.Time { return time.UnixMilli(ms).UTC() }

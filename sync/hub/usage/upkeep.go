@@ -3,7 +3,6 @@ package usage
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -26,29 +25,24 @@ const (
 
 // upkeep folds the accounts of old days, and removes what is over 13 months old. It may be cut short at any point.
 func (s *store) upkeep(ctx context.Context, now time.Time) error {
-	runs := map[string]standing{}
-	err := scan(func(cursor uint64) (piece, error) { return s.readRuns(ctx, cursor) }, func(p piece) error {
-		maps.Copy(runs, p.Runs)
-		return nil
-	})
+	stored := source(s.read)
+	runs, err := stored.runs(ctx)
 	if err != nil {
 		return err
 	}
-	history, err := s.readMarks(ctx)
+	history, err := stored.marks(ctx)
 	if err != nil {
 		return err
 	}
-	fresh := slices.DeleteFunc(history.Marks.Losses, func(loss [2]int64) bool { return now.Sub(fromMillis(loss[1])) > mendWithin })
-	err = scan(func(cursor uint64) (piece, error) { return s.readPages(ctx, cursor) }, func(found piece) error {
-		for _, p := range found.Pages {
-			if err := s.tend(ctx, now, p, runs, fresh); err != nil {
-				return err
-			}
+	pages, err := stored.pages(ctx)
+	if err != nil {
+		return err
+	}
+	fresh := slices.DeleteFunc(history.Losses, func(loss [2]int64) bool { return now.Sub(fromMillis(loss[1])) > mendWithin })
+	for p := range pages {
+		if err := s.tend(ctx, now, p, runs, fresh); err != nil {
+			return err
 		}
-		return nil
-	})
-	if err != nil {
-		return err
 	}
 	longAgo := now.AddDate(0, -keptMonths, 0)
 	for id, run := range runs {
@@ -116,7 +110,7 @@ func (s *store) remove(ctx context.Context, p page) error {
 }
 
 func (s *store) fold(ctx context.Context, p page) error {
-	return scan(func(cursor uint64) (piece, error) { return s.readCells(ctx, p, cursor, nil) }, func(found piece) error {
+	return source(s.read).each(ctx, query{Kind: "cells", Page: p}, func(found piece) error {
 		closed, cells, parts := setOf(found.Closed), map[string]cell{}, map[string]cell{}
 		for field, c := range found.Cells {
 			if whole, some := c.folds(closed), found.Parts[field].folds(closed); whole != "" || some != "" {
