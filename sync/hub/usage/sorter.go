@@ -2,7 +2,6 @@ package usage
 
 import (
 	"bytes"
-	"container/heap"
 	"encoding/binary"
 	"slices"
 	"sort"
@@ -93,66 +92,44 @@ type head struct {
 	blocks       []block
 }
 
-func (s *sorter) advance(h *head) (more bool, err error) {
+// advance moves a head to its next entry, and puts it in its place among the others. It leaves out one that has no more.
+func (s *sorter) advance(h *head, others []*head) ([]*head, error) {
 	if len(h.later) == 0 {
 		if len(h.blocks) == 0 {
-			return false, nil
+			return others, nil
 		}
 		packed, err := s.get(h.blocks[0].stowed)
 		if err == nil {
 			h.plain, err = s2.Decode(h.plain[:cap(h.plain)], packed)
 		}
 		if err != nil {
-			return false, err
+			return nil, err
 		}
 		h.later, h.blocks = h.plain, h.blocks[1:]
 	}
 	h.key, h.later = cutField(h.later)
 	h.value, h.later = cutField(h.later)
-	return true, nil
+	place, _ := slices.BinarySearchFunc(others, h, func(a, b *head) int { return bytes.Compare(a.key, b.key) })
+	return slices.Insert(others, place, h), nil
 }
 
-// heads are a heap that only shrinks.
-type heads []*head
-
-func (h heads) Len() int           { return len(h) }
-func (h heads) Less(i, j int) bool { return bytes.Compare(h[i].key, h[j].key) < 0 }
-func (h heads) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *heads) Push(any)          { panic("a stretch joined a walk late") }
-func (h *heads) Pop() any          { *h = (*h)[:len(*h)-1]; return nil }
-
 // walk visits the entries from a key on, in order, until visit returns false. What it is given is good only meanwhile.
-func (s *sorter) walk(from []byte, visit func(key, value []byte) bool) error {
-	var next heads
+func (s *sorter) walk(from []byte, visit func(key, value []byte) bool) (err error) {
+	var heads []*head // in the order of their keys
 	for _, stretch := range s.stretches {
 		beyond := sort.Search(len(stretch), func(i int) bool { return stretch[i].first > string(from) })
-		h := &head{blocks: stretch[max(0, beyond-1):]}
-		more, err := s.advance(h)
-		for more && bytes.Compare(h.key, from) < 0 {
-			more, err = s.advance(h)
-		}
+		heads, err = s.advance(&head{blocks: stretch[max(0, beyond-1):]}, heads)
 		if err != nil {
 			return err
 		}
-		if more {
-			next = append(next, h)
-		}
 	}
-	heap.Init(&next)
-	for last := []byte(nil); len(next) > 0; {
-		h := next[0]
-		if !bytes.Equal(h.key, last) && !visit(h.key, h.value) {
+	for last := []byte(nil); len(heads) > 0 && err == nil; {
+		h := heads[0]
+		if bytes.Compare(h.key, from) >= 0 && !bytes.Equal(h.key, last) && !visit(h.key, h.value) {
 			return nil
 		}
 		last = append(last[:0], h.key...)
-		switch more, err := s.advance(h); {
-		case err != nil:
-			return err
-		case more:
-			heap.Fix(&next, 0)
-		default:
-			heap.Pop(&next)
-		}
+		heads, err = s.advance(h, slices.Delete(heads, 0, 1))
 	}
-	return nil
+	return err
 }
