@@ -127,7 +127,7 @@ func TestAFloodOfClaimsInAnOutageIsBilledAndLeavesRoom(t *testing.T) {
 		carry(t, now, table, twin)
 	}
 	expect(t, "unjudged", table.Stats().Unjudged, 950)
-	expect(t, "sums", []bucket.Tokens{twin.Sum("ip"), twin.Sum("api")}, []bucket.Tokens{1000, 5})
+	expect(t, "sums", []bucket.Tokens{ofRule("ip", twin.ByBucket()), ofRule("api", twin.ByBucket())}, []bucket.Tokens{1000, 5})
 }
 
 func TestBatchesAndAnswersStayWithinAMessage(t *testing.T) {
@@ -150,7 +150,7 @@ func TestBatchesAndAnswersStayWithinAMessage(t *testing.T) {
 			t.Fatalf("a message has %d bytes", size)
 		}
 	}
-	expect(t, "sum", twin.Sum("api"), 9000)
+	expect(t, "sum", ofRule("api", twin.ByBucket()), 9000)
 }
 
 func TestClaimsKeepUpOverASlowLink(t *testing.T) {
@@ -261,7 +261,7 @@ func TestRandomClaimsAreBilledOnce(t *testing.T) {
 			want[ruleOf(u.id)] += cost
 		}
 		for rule, sum := range want {
-			if got := twin.Sum(rule); got > sum || got < sum && !lossy {
+			if got := ofRule(rule, twin.ByBucket()); got > sum || got < sum && !lossy {
 				t.Fatalf("seed %d: %s is billed %d, want %d", seed, rule, got, sum)
 			}
 		}
@@ -291,7 +291,7 @@ func TestARestoredClaimIsInItsTotalOnce(t *testing.T) {
 		for next.End(); !next.Stats().Done; {
 			carry(t, now, next, twin)
 		}
-		expect(t, name, twin.Sum("api"), 405)
+		expect(t, name, ofRule("api", twin.ByBucket()), 405)
 		expect(t, name+": the restored total", next.books[1].days[dayOf(now)]["api:UTC:user:ann"].Used, 5)
 	}
 }
@@ -340,4 +340,14 @@ func BenchmarkAddOnce(b *testing.B) {
 			b.StartTimer()
 		}
 	}
+}
+
+// ofRule adds up one rule's buckets.
+func ofRule(rule string, byBucket map[string]bucket.Tokens) (sum bucket.Tokens) {
+	for key, tokens := range byBucket {
+		if bucket.RuleOfKey(key) == escape(rule) {
+			sum += tokens
+		}
+	}
+	return sum
 }

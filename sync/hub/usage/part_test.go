@@ -150,7 +150,7 @@ func TestALateCommitTakesBackTheCreditAndPlanOfItsExpiredHold(t *testing.T) {
 		Attributes: map[string]string{"user": "ann"}, Region: "eu", Admitted: 160, Refunded: 100, Usage: 60, Credit: 5, Plan: "pro",
 		Plans: []PlanUsage{{"free", 100, 100, 0, 0}, {"pro", 60, 0, 60, 5}},
 	}})
-	expect(t, "totals", []bucket.Tokens{s.Total, s.Credit, twin.Sum("api"), twin.Credit("api")}, []bucket.Tokens{60, 5, 60, 5})
+	expect(t, "totals", []bucket.Tokens{s.Total, s.Credit, ofRule("api", twin.ByBucket()), ofRule("api", twin.CreditByBucket())}, []bucket.Tokens{60, 5, 60, 5})
 	inNewPeriod := details(r.open(Request{Period: days, Detail: true}))[`ann "free" `+now.Add(time.Minute).Format(time.DateTime)]
 	expect(t, "the refund", inNewPeriod, [2]bucket.Tokens{-100, -40})
 }

@@ -91,28 +91,6 @@ func (t *Twin) CreditByBucket() map[string]bucket.Tokens {
 	return sums
 }
 
-// Credit returns how much of a rule's Sum credit paid.
-func (t *Twin) Credit(rule string) (sum bucket.Tokens) {
-	spelt := string(bucket.AppendRule(nil, rule))
-	for key, credit := range t.CreditByBucket() {
-		if bucket.RuleOfKey(key) == spelt {
-			sum += credit
-		}
-	}
-	return sum
-}
-
-// Sum returns a rule's usage, less its refunds, over all buckets, days and regions.
-func (t *Twin) Sum(rule string) (sum bucket.Tokens) {
-	spelt := string(bucket.AppendRule(nil, rule))
-	for id, total := range t.totals {
-		if bucket.RuleOfKey(id.key) == spelt {
-			sum += total.used - total.refunded
-		}
-	}
-	return sum
-}
-
 func (t *Twin) rule(now time.Time, p plea) ruling {
 	var replaced *win
 	beaten := false
