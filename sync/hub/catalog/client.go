@@ -100,7 +100,7 @@ func (c *Client) Offer(ctx context.Context, agent Agent, s *Snapshot) error {
 	if c.sealing.Load() {
 		v = verbRestore
 	}
-	_, err := c.send(ctx, v, request{Entry: Entry{Agent: agent}, Head: s.Head.inForce()}, s.contents)
+	_, err := c.send(ctx, v, request{Entry: Entry{Agent: agent}, Head: s.Head.inForce()}, s.parts.contents())
 	if v == verbOffer && errors.Is(err, nats.ErrPermissionViolation) {
 		return fmt.Errorf("agents may put back only what is sealed, and the ledger has no --seal-key-file: %w", err)
 	}

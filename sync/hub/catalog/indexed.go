@@ -70,6 +70,14 @@ func (s slots) at(slot string) *indexed {
 	return emptyIndexed
 }
 
+func (s slots) contents() map[string]content {
+	contents := make(map[string]content, len(s))
+	for slot, held := range s {
+		contents[slot] = held.content
+	}
+	return contents
+}
+
 // lookups returns a page of each layer, under its recent lines.
 func (s slots) lookups(page int) (*rules.PlanPage, *rules.ProfilePage, error) {
 	plans, plansErr := s.at(planLayer.pageSlot(page)).plans()

@@ -20,31 +20,29 @@ type Snapshot struct {
 	Profiles [rules.PlanPages]*rules.ProfilePage
 	// Overrides is the same slice for as long as they do not change.
 	Overrides []rules.Override
-	contents  map[string]content
-	indexes   slots
+	parts     slots
 }
 
 // Rules compiles the pushed set. The error may be ErrNoRules.
 func (s *Snapshot) Rules() (*rules.Set, error) {
-	return s.contents[rulesSlot(s.Head.Current().Version)].rules()
+	return s.parts.at(rulesSlot(s.Head.Current().Version)).rules()
 }
 
 // next indexes the contents of a head, but for the pages that s already has.
 func (s *Snapshot) next(head Head, contents map[string]content) (_ *Snapshot, err error) {
-	parts := head.inForce().Parts
-	next := &Snapshot{Head: head, Overrides: s.Overrides, contents: make(map[string]content, len(parts)), indexes: make(slots, len(parts))}
-	for slot := range parts {
-		next.contents[slot], next.indexes[slot] = contents[slot], s.indexes.at(slot)
-		if !slices.Equal(contents[slot].Chunks, next.indexes[slot].Chunks) {
-			next.indexes[slot] = newIndexed(contents[slot])
+	next := &Snapshot{Head: head, Overrides: s.Overrides, parts: slots{}}
+	for slot := range head.inForce().Parts {
+		next.parts[slot] = s.parts.at(slot)
+		if !slices.Equal(contents[slot].Chunks, next.parts[slot].Chunks) {
+			next.parts[slot] = newIndexed(contents[slot])
 		}
 	}
 	for page := range rules.PlanPages {
-		if next.Pages[page], next.Profiles[page], err = next.indexes.lookups(page); err != nil {
+		if next.Pages[page], next.Profiles[page], err = next.parts.lookups(page); err != nil {
 			return nil, err
 		}
 	}
-	if overrides := next.indexes.at(overridesSlot); overrides != s.indexes.at(overridesSlot) {
+	if overrides := next.parts.at(overridesSlot); overrides != s.parts.at(overridesSlot) {
 		next.Overrides, err = overrides.overrides()
 	}
 	return next, err
@@ -59,8 +57,7 @@ type Puller struct {
 
 func (p *Puller) begin(from *Snapshot) {
 	if p.fetched == nil {
-		p.fetched = map[string]content{}
-		maps.Copy(p.fetched, from.contents)
+		p.fetched = from.parts.contents()
 	}
 }
 
@@ -116,7 +113,7 @@ func (p *Puller) derive(l layer, lines []line, head Head, changed map[string]par
 // Files returns the snapshot as a head, and parts whose file names change with their content.
 func (s *Snapshot) Files() (head []byte, parts map[string][]byte) {
 	parts = map[string][]byte{}
-	for slot, held := range s.contents {
+	for slot, held := range s.parts {
 		parts[fileName(slot, held.part)] = held.data
 	}
 	return wrap(s.Head.inForce()), parts
