@@ -139,7 +139,7 @@ func (h Head) Assignments() int { return planLayer.count(h) }
 // Profiles returns how many clients have more than a plan.
 func (h Head) Profiles() int { return profileLayer.count(h) }
 
-// ids changes whenever one of the slots does.
+// ids changes whenever one of the slots does. It is not empty even if they all are.
 func (h Head) ids(slots []string) (all string) {
 	for _, slot := range slots {
 		all += h.Parts[slot].id() + " "

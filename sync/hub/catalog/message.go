@@ -104,28 +104,18 @@ type envelope[T any] struct {
 	Body    T   `json:"body"`
 }
 
-func wrap[T any](body T) []byte {
-	data, err := json.Marshal(envelope[T]{formatVersion, body})
-	if err != nil {
-		panic(err) // only this package's plain types are wrapped
-	}
-	return data
-}
+func wrap[T any](body T) []byte { return wire.EncodeJSON(envelope[T]{formatVersion, body}) }
 
 func unwrap[T any](what string, data []byte) (T, error) {
 	var read envelope[T]
 	err := json.Unmarshal(data, &read)
 	if read.Version != formatVersion && (err == nil || read.Version != 0) {
-		err = versionError(read.Version)
+		err = fmt.Errorf("its format has version %d, and this release knows %d", read.Version, formatVersion)
 	}
 	if err != nil {
 		return read.Body, fmt.Errorf("read %s: %w", what, err)
 	}
 	return read.Body, nil
-}
-
-func versionError(version int) error {
-	return fmt.Errorf("its format has version %d, and this release knows %d", version, formatVersion)
 }
 
 // DecodeChange reads a message from the prefix's CatalogChanges.

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/quotasync/quotasync/bucket/rules"
 )
 
@@ -46,7 +44,7 @@ func (s *Service) foldPlans(ctx context.Context) error {
 		s.folded = head.Mark
 		return nil
 	}
-	client := NewAdmin(ownLink{s}, s.config.Prefix)
+	client := s.ownClient()
 	view, err := client.View(ctx)
 	if err != nil || !view.believed() { // a change would keep agents from putting back what Redis lost
 		return err
@@ -80,11 +78,4 @@ func (e *Editor) foldedPlans(ctx context.Context, pages []int) (proposal, error)
 		c.contents[page], c.contents[recent], err = planLayer.edited(loaded.at(page).content, loaded.at(recent).content, nil, true)
 	}
 	return c, err
-}
-
-// An ownLink lets a service be its own client.
-type ownLink struct{ service *Service }
-
-func (l ownLink) Request(ctx context.Context, subject string, data []byte) ([]byte, error) {
-	return l.service.handler(adminSubjects(l.service.config.Prefix), true)(ctx, &nats.Msg{Subject: subject, Data: data})
 }

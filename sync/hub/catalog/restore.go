@@ -33,7 +33,7 @@ func (e *Editor) Replace(ctx context.Context, r Replacement) error {
 		wanted = append(wanted, profileLayer.pageSlot(page), profileLayer.recentSlot(page))
 	}
 	saved := byPage(r.Profiles, func(text string) rules.Client { return cutLine(text).client })
-	var mergedFrom [rules.PlanPages]*string
+	var mergedFrom [rules.PlanPages]string
 	return e.change(ctx, func() (proposal, error) {
 		loaded, err := e.loadWhatIsLeft(ctx, wanted)
 		if err != nil {
@@ -41,9 +41,9 @@ func (e *Editor) Replace(ctx context.Context, r Replacement) error {
 		}
 		for page := range len(wanted) / 2 {
 			own := wanted[2*page : 2*page+2]
-			if from := e.Head.ids(own); mergedFrom[page] == nil || *mergedFrom[page] != from {
+			if from := e.Head.ids(own); mergedFrom[page] != from {
 				fixed[own[0]], fixed[own[1]] = r.merged(saved[page], loaded.at(own[0]).content, loaded.at(own[1]).content), content{}
-				mergedFrom[page] = &from
+				mergedFrom[page] = from
 			}
 		}
 		contents := r.contents(e.Head, r.LeastVersion)

@@ -36,10 +36,10 @@ func (n *RuleNames) List(ctx context.Context) (names []string, err error) {
 	if len(agents) == 0 {
 		return nil, errors.New("no agent is live")
 	}
-	pushed := rulesSlot(head.Current().Version)
 	sources := map[string]func() (*rules.Set, error){}
-	if head.Current().Version != 0 {
-		sources[head.Parts[pushed].id()] = func() (*rules.Set, error) { return n.pushed(ctx, pushed, head.Parts[pushed]) }
+	if pushed := head.Current(); pushed.Version != 0 {
+		editor := Editor{View: View{Head: head}, client: n.service.ownClient()}
+		sources[head.Parts[rulesSlot(pushed.Version)].id()] = func() (*rules.Set, error) { return editor.Rules(ctx, pushed.Version) }
 	}
 	for _, agent := range agents {
 		if agent.OwnRules != "" {
@@ -63,18 +63,6 @@ func (n *RuleNames) List(ctx context.Context) (names []string, err error) {
 	}
 	n.parsed = parsed
 	return slices.Compact(slices.Sorted(slices.Values(names))), nil
-}
-
-func (n *RuleNames) pushed(ctx context.Context, slot string, p part) (*rules.Set, error) {
-	var data []byte
-	for _, name := range p.Chunks {
-		chunk, err := n.service.store.get(ctx, chunkRef{slot, name})
-		if err != nil {
-			return nil, err
-		}
-		data = append(data, chunk...)
-	}
-	return content{p, data}.rules()
 }
 
 func (n *RuleNames) outline(ctx context.Context, agent Agent) (*rules.Set, error) {

@@ -76,6 +76,14 @@ func (s *Service) handler(subjects string, admin bool) bus.Handler {
 	}
 }
 
+// ownClient lets a service read and change the catalog as a command does.
+func (s *Service) ownClient() *Client {
+	serve := s.handler("", true)
+	return &Client{Shared: NewShared(), link: func(ctx context.Context, subject string, data []byte) ([]byte, error) {
+		return serve(ctx, &nats.Msg{Subject: subject, Data: data})
+	}}
+}
+
 func (s *Service) answer(ctx context.Context, v verb, admin bool, r *request) (a answer, err error) {
 	switch {
 	case v == verbView:
