@@ -11,11 +11,11 @@ package events
 import (
 	"crypto/sha256"
 	"fmt"
-	"net/url"
 	"strings"
 	"time"
 
 	"github.com/quotasync/quotasync/bucket"
+	"github.com/quotasync/quotasync/sync/hub/usage"
 )
 
 // A Type says what has happened.
@@ -70,7 +70,7 @@ func (i identity) event(now bucket.Micros, attributes string) Event {
 	digest := sha256.Sum256(fmt.Appendf(nil, "%s %d %d %s", i.kind, i.at, i.threshold, i.key))
 	return Event{
 		ID: fmt.Sprintf("evt_%x", digest[:16]), Type: i.kind, Time: date(now), Threshold: i.threshold,
-		Rule: unescape(bucket.RuleOfKey(i.key)), Attributes: attributesOf(i.key, attributes),
+		Rule: usage.Unescape(bucket.RuleOfKey(i.key)), Attributes: attributesOf(i.key, attributes),
 	}
 }
 
@@ -89,23 +89,14 @@ func attributesOf(key, joined string) map[string]string {
 	values = values[min(2, len(values)):]
 	names := strings.FieldsFunc(joined, func(r rune) bool { return r == ',' })
 	if bucket.IsCreditKey(key) && len(values) == 4 {
-		names, values = []string{unescape(values[1])}, values[2:3]
+		names, values = []string{usage.Unescape(values[1])}, values[2:3]
 	}
 	if len(names) != len(values) { // an agent of the last release names none
 		return map[string]string{"#bucket": key}
 	}
 	attributes := make(map[string]string, len(names))
 	for i, name := range names {
-		attributes[name] = unescape(values[i])
+		attributes[name] = usage.Unescape(values[i])
 	}
 	return attributes
-}
-
-// unescape returns a key's part as it was given, unless that is no printable text: two such values must not look alike.
-func unescape(part string) string {
-	text, err := url.PathUnescape(part)
-	if err != nil || strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r >= 0x7f && r < 0xa0 || r == '\uFFFD' }) {
-		return part
-	}
-	return text
 }

@@ -18,7 +18,7 @@ func splitKey(key string) (zone string, attributes []attribute, overflow bool) {
 	for i := 1; i+1 < len(parts); i += 2 {
 		attributes = append(attributes, attribute{parts[i], parts[i+1]})
 	}
-	return unescape(parts[0]), attributes, overflow
+	return Unescape(parts[0]), attributes, overflow
 }
 
 // DescribeTally returns the rule and the attributes in a tally's key. Sensitive values are hashed already.
@@ -26,15 +26,15 @@ func DescribeTally(key []byte) (rule string, attributes []rules.Attribute) {
 	rule, rest, _ := strings.Cut(string(key), ":")
 	_, parts, _ := splitKey(rest)
 	for _, a := range parts {
-		attributes = append(attributes, rules.Attribute{Name: []byte(unescape(a.name)), Value: []byte(unescape(a.value))})
+		attributes = append(attributes, rules.Attribute{Name: []byte(Unescape(a.name)), Value: []byte(Unescape(a.value))})
 	}
-	return unescape(rule), attributes
+	return Unescape(rule), attributes
 }
 
 func escape(text string) string { return string(bucket.AppendRule(nil, text)) }
 
-// unescape returns a key's part as it was given, unless that is no printable text: two such values must not look alike.
-func unescape(part string) string {
+// Unescape returns a key's part as it was given, unless that is no printable text: two such values must not look alike.
+func Unescape(part string) string {
 	text, err := url.PathUnescape(part)
 	if err != nil || strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r >= 0x7f && r < 0xa0 || r == '\uFFFD' }) {
 		return part

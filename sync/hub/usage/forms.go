@@ -57,7 +57,7 @@ func (s selection) fields(forms, regions []string) (fields []string, spelt bool)
 		regions = append(regions, region)
 		zone, names, overflow := splitForm(form)
 		keys[zone+overflowSuffix] = true
-		given := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return s[unescape(name)] == nil })
+		given := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return s[Unescape(name)] == nil })
 		if overflow || len(given) < len(s) {
 			continue
 		}
@@ -68,7 +68,7 @@ func (s selection) fields(forms, regions []string) (fields []string, spelt bool)
 		for _, name := range names {
 			var longer []string
 			for _, key := range begun {
-				for _, value := range s[unescape(name)] {
+				for _, value := range s[Unescape(name)] {
 					longer = append(longer, key+":"+name+":"+value)
 				}
 				if len(longer) > maxLookups {

@@ -25,7 +25,7 @@ func TestAWorkerSelectsWhatAReaderWouldAndSendsNoMore(t *testing.T) {
 	}
 	compare := func(when string) {
 		for given, total := range map[attribute]bucket.Tokens{
-			{"org", "7"}: 222, {"org", "a:b"}: 20, {"org", "é:0123456789abcdef"}: 20, {"org", unescape(secret[1:])}: 20,
+			{"org", "7"}: 222, {"org", "a:b"}: 20, {"org", "é:0123456789abcdef"}: 20, {"org", Unescape(secret[1:])}: 20,
 			{"ip", "2001:db8:0:5::1"}: 20, {"user", "ann"}: 200, {"org", "nobody"}: 0,
 		} {
 			request := Request{Rule: "api", Period: days, Daily: true, Attributes: map[string]string{given.name: given.value}}

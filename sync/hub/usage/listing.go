@@ -136,7 +136,7 @@ func (l *Listing) row(g *group, i int) Row {
 	_, attributes, overflow := splitKey(":" + string(bucketKey))
 	row := Row{Attributes: make(map[string]string, len(attributes)), Overflow: overflow, Plan: g.lastPlan}
 	for _, a := range attributes {
-		row.Attributes[unescape(a.name)] = unescape(a.value)
+		row.Attributes[Unescape(a.name)] = Unescape(a.value)
 	}
 	if l.daily {
 		row.Day, rest = Day(binary.BigEndian.Uint32(rest)).String(), rest[4:]

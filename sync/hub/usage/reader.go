@@ -109,7 +109,7 @@ func (r *reader) listDays(ctx context.Context) error {
 	pages, err := r.ledger.pages(ctx)
 	rules := map[string]bool{}
 	for p := range pages {
-		if rules[unescape(p.Rule)] = true; p.Rule == r.rule {
+		if rules[Unescape(p.Rule)] = true; p.Rule == r.rule {
 			r.days = append(r.days, p.Day)
 		}
 	}
@@ -205,9 +205,9 @@ func (r *reader) noteForms(found *piece) {
 	}
 	for _, form := range slices.Sorted(maps.Keys(forms)) {
 		zone, names, _ := splitForm(form)
-		r.zones[unescape(zone)] = true
+		r.zones[Unescape(zone)] = true
 		for _, name := range names {
-			if name = unescape(name); !slices.Contains(r.By, name) {
+			if name = Unescape(name); !slices.Contains(r.By, name) {
 				r.By = append(r.By, name)
 			}
 		}

@@ -34,7 +34,7 @@ func spellingsOfShown(shown string) []string {
 	if i := strings.LastIndexByte(shown, '#'); i >= 0 {
 		all = append(all, escape(shown[:i])+shown[i:])
 	}
-	return slices.DeleteFunc(all, func(spelling string) bool { return unescape(spelling) != shown })
+	return slices.DeleteFunc(all, func(spelling string) bool { return Unescape(spelling) != shown })
 }
 
 // networksOf spells every network that holds an IPv6 client, as a rule may count by any.
@@ -63,7 +63,7 @@ func spelledOut(value string) string {
 func (s selection) selects(key string) bool {
 	for name, spellings := range s {
 		_, attributes, _ := splitKey(key)
-		if !slices.ContainsFunc(attributes, func(a attribute) bool { return unescape(a.name) == name && slices.Contains(spellings, a.value) }) {
+		if !slices.ContainsFunc(attributes, func(a attribute) bool { return Unescape(a.name) == name && slices.Contains(spellings, a.value) }) {
 			return false
 		}
 	}
