@@ -110,6 +110,14 @@ func (b *Board) Deny(now bucket.Micros, key []byte, terms *bucket.Ban, n int64) 
 	c.unsent = min(c.unsent+n, terms.After)
 }
 
+// Counting reports whether a bucket has had a denial here that still counts towards a ban.
+func (b *Board) Counting(now bucket.Micros, key []byte) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c := b.counters[string(key)]
+	return c != nil && c.add(now, 0) > 0
+}
+
 // sameTerms leaves out By, which an inherited counter may lack.
 func sameTerms(a, b bucket.Ban) bool {
 	return a.After == b.After && a.Within == b.Within && a.For == b.For
