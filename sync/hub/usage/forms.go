@@ -24,22 +24,15 @@ const maxLookups = 4000
 func formOf(field string) string {
 	key, region, _ := strings.Cut(field, " ")
 	key, overflow := strings.CutSuffix(key, overflowSuffix)
-	var form strings.Builder
-	place := 0
-	for text := range strings.SplitSeq(key, ":") {
-		if place%2 == 1 {
-			form.WriteByte(':')
-		}
-		if place == 0 || place%2 == 1 {
-			form.WriteString(text)
-		}
-		place++
+	parts := strings.Split(key, ":")
+	form := parts[0]
+	for name := 1; name < len(parts); name += 2 {
+		form += ":" + parts[name]
 	}
 	if overflow {
-		form.WriteString(overflowSuffix)
+		form += overflowSuffix
 	}
-	form.WriteString(" " + region)
-	return form.String()
+	return form + " " + region
 }
 
 func splitForm(form string) (zone string, names []string, overflow bool) {

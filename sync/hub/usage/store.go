@@ -187,18 +187,12 @@ func (s *store) readMarks(ctx context.Context) (piece, error) {
 	return piece{Marks: m}, err
 }
 
-// hashPiece reads on in a hash, in a step small enough for one message.
-func (s *store) hashPiece(ctx context.Context, key string, cursor uint64) (pairs []string, next uint64, err error) {
-	for count := int64(scanCount); ; count /= 4 {
-		pairs, next, err = s.client.HScan(ctx, key, cursor, "", count).Result()
-		if err != nil || count < 4 || len(wire.EncodeJSON(pairs)) <= pieceBytes {
-			return pairs, next, err
-		}
-	}
-}
-
+// readRuns reads on, in a step small enough for one message.
 func (s *store) readRuns(ctx context.Context, cursor uint64) (piece, error) {
-	pairs, next, err := s.hashPiece(ctx, s.key("runs"), cursor)
+	pairs, next, err := s.client.HScan(ctx, s.key("runs"), cursor, "", scanCount).Result()
+	for count := int64(scanCount / 4); err == nil && count > 0 && len(wire.EncodeJSON(pairs)) > pieceBytes; count /= 4 {
+		pairs, next, err = s.client.HScan(ctx, s.key("runs"), cursor, "", count).Result()
+	}
 	found := piece{Cursor: next, Runs: map[string]standing{}}
 	for ; len(pairs) >= 2; pairs = pairs[2:] {
 		var run standing
