@@ -29,3 +29,11 @@ func TestAValueAsListsShowItSelectsItsUsage(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAddressWithAZoneSelectsTheNetworkThatItIsBilledUnder(t *testing.T) {
+	client, err := rules.NewClient("ip", "fe80::1%eth0", false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect(t, "its own network, and another", []bool{selects("ip", "fe80::1%eth0", client.Value), selects("ip", "fe80::1%eth0", escape("fe81::/64"))}, []bool{true, false})
+}
