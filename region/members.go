@@ -24,14 +24,10 @@ func (a *Agent) joinRegion(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("open the peer port: %w", err)
 	}
-	peers, err := transport.Listen(transport.Config{
-		Listener: port, Boot: a.self.Boot, Region: a.self.Region, Prefix: a.config.Prefix, Keys: a.keys, Logger: a.log,
+	a.world.peers.Store(transport.Serve(port, transport.Config{
+		Boot: a.self.Boot, Region: a.self.Region, Prefix: a.config.Prefix, Keys: a.keys, Logger: a.log,
 		OnMessage: a.hearPeer, OnDown: a.peerDown,
-	})
-	if err != nil {
-		return err
-	}
-	a.world.peers.Store(peers)
+	}))
 	if p := a.predecessor; p != nil { // peers would turn to this agent at once
 		return gossip.Check(a.gossipConfig(nil), p.offer.GossipPort)
 	}

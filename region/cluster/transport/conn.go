@@ -76,8 +76,8 @@ func (t *Transport) dial(c *conn, addr string, delay time.Duration) {
 		t.fail(c, err)
 		return
 	}
-	t.converse(c, socket, func(input *bufio.Reader) error {
-		theirs, err := readHello(socket, input)
+	t.converse(c, socket, func() error {
+		theirs, err := readHello(socket)
 		if err != nil {
 			return err
 		}
@@ -114,7 +114,7 @@ func (t *Transport) accept(raw net.Conn) {
 	var theirs hello
 	socket, proven, err := t.secure(t.greeting, rawconn.Wrap(raw), tls.Server)
 	if err == nil {
-		theirs, err = readHello(socket, socket)
+		theirs, err = readHello(socket)
 	}
 	spared := spare()
 	// Port checks connect and hang up. They deserve no warning.
@@ -156,7 +156,7 @@ func (t *Transport) adopt(boot int64) *conn {
 }
 
 // converse carries messages both ways until the connection ends. greet, if set, reads first.
-func (t *Transport) converse(c *conn, socket net.Conn, greet func(*bufio.Reader) error) {
+func (t *Transport) converse(c *conn, socket net.Conn, greet func() error) {
 	t.connected.Add(1)
 	defer t.connected.Add(-1)
 	var writing sync.WaitGroup
@@ -166,13 +166,12 @@ func (t *Transport) converse(c *conn, socket net.Conn, greet func(*bufio.Reader)
 			t.fail(c, err)
 		}
 	})
-	input := bufio.NewReaderSize(socket, readBuffer)
 	var err error
 	if greet != nil {
-		err = greet(input)
+		err = greet()
 	}
 	if err == nil {
-		err = t.readAll(c.peer, input)
+		err = t.readAll(c.peer, bufio.NewReaderSize(socket, readBuffer))
 	}
 	t.fail(c, err)
 	if !errors.Is(err, io.EOF) {

@@ -60,13 +60,13 @@ func (h hello) encode() []byte {
 	return append(binary.BigEndian.AppendUint32(append([]byte(magic), version), uint32(len(body))), body...)
 }
 
-// readHello reads no further than the hello from input, which draws on socket.
-func readHello(socket net.Conn, input io.Reader) (h hello, err error) {
+// readHello reads no further than the hello.
+func readHello(socket net.Conn) (h hello, err error) {
 	if err := socket.SetReadDeadline(time.Now().Add(transferTimeout)); err != nil {
 		return h, err
 	}
 	var start [len(magic) + 1]byte
-	switch _, err := io.ReadFull(input, start[:]); {
+	switch _, err := io.ReadFull(socket, start[:]); {
 	case err != nil:
 		return h, err
 	case start[0] == tlsHandshake:
@@ -76,7 +76,7 @@ func readHello(socket net.Conn, input io.Reader) (h hello, err error) {
 	case start[len(magic)] != version:
 		return h, fmt.Errorf("its peer protocol has version %d, want %d", start[len(magic)], version)
 	}
-	body, err := readFrame(input, nil, maxHello)
+	body, err := readFrame(socket, nil, maxHello)
 	if err == nil {
 		err = json.Unmarshal(body, &h)
 	}

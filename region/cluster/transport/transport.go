@@ -1,6 +1,6 @@
 // Package transport carries local leases and handovers between the agents of one region, over TCP.
 //
-//	transport, err := transport.Listen(transport.Config{Addr: ":7947", Boot: boot, Region: "eu", Prefix: prefix,
+//	transport := transport.Serve(listener, transport.Config{Boot: boot, Region: "eu", Prefix: prefix,
 //		OnMessage: hear, OnDown: passOver})
 //	defer transport.Close()
 //	transport.SetPeers(map[int64]string{otherBoot: "10.0.0.2:7947"})
@@ -12,7 +12,6 @@ package transport
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 	"sync"
@@ -38,11 +37,7 @@ const (
 
 // Config says who an agent is, and what to do with what it hears.
 type Config struct {
-	// Addr is the HOST:PORT to listen on. Port 0 picks a free one.
-	Addr string
-	// Listener, if set, is used in its place.
-	Listener net.Listener
-	Boot     int64
+	Boot int64
 	// Region and Prefix must be a peer's too, or it is refused.
 	Region string
 	Prefix wire.Prefix
@@ -105,14 +100,8 @@ type peer struct {
 	heard uint64
 }
 
-// Listen opens the peer port.
-func Listen(config Config) (_ *Transport, err error) {
-	listener := config.Listener
-	if listener == nil {
-		if listener, err = net.Listen("tcp", config.Addr); err != nil {
-			return nil, fmt.Errorf("open the peer port: %w", err)
-		}
-	}
+// Serve takes connections from the peer port, until Close closes it.
+func Serve(listener net.Listener, config Config) *Transport {
 	t := &Transport{
 		config: config, log: cmp.Or(config.Logger, slog.Default()), listener: listener,
 		warnings: rate.Sometimes{Interval: 10 * time.Second}, refusals: rate.Sometimes{Interval: 10 * time.Second}, peers: map[int64]*peer{},
@@ -121,7 +110,7 @@ func Listen(config Config) (_ *Transport, err error) {
 	t.greeting, t.stopGreeting = context.WithCancel(t.open)
 	config.Keys.Follow(t.setKeys)
 	t.running.Go(t.acceptAll)
-	return t, nil
+	return t
 }
 
 // Addr returns the HOST:PORT that the transport listens on.

@@ -26,12 +26,26 @@ type agent struct {
 	downs        []int64
 }
 
+func listen(t testing.TB, addr string) net.Listener {
+	t.Helper()
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return listener
+}
+
 func startAgent(t *testing.T, boot int64, adjust ...func(*Config)) *agent {
+	t.Helper()
+	return startAgentAt(t, "127.0.0.1:0", boot, adjust...)
+}
+
+func startAgentAt(t *testing.T, addr string, boot int64, adjust ...func(*Config)) *agent {
 	t.Helper()
 	a := new(agent)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	config := Config{Addr: "127.0.0.1:0", Boot: boot, Region: "eu", Prefix: "test", Logger: slog.New(slog.DiscardHandler),
+	config := Config{Boot: boot, Region: "eu", Prefix: "test", Logger: slog.New(slog.DiscardHandler),
 		OnMessage: func(from int64, m *wire.PeerMessage) {
 			a.mu.Lock()
 			defer a.mu.Unlock()
@@ -51,10 +65,7 @@ func startAgent(t *testing.T, boot int64, adjust ...func(*Config)) *agent {
 	for _, change := range adjust {
 		change(&config)
 	}
-	var err error
-	if a.Transport, err = Listen(config); err != nil {
-		t.Fatal(err)
-	}
+	a.Transport = Serve(listen(t, addr), config)
 	t.Cleanup(a.Close)
 	return a
 }
@@ -140,7 +151,7 @@ func TestARefusedPeerIsReportedAndDialledAgainOnSend(t *testing.T) {
 	a, addr := startAgent(t, 1), testbed.FreeAddr(t)
 	a.SetPeers(map[int64]string{2: addr})
 	a.awaitDown(t, 2)
-	startAgent(t, 2, func(c *Config) { c.Addr = addr })
+	startAgentAt(t, addr, 2)
 	a.ping(2, 1, 3)
 	a.awaitAll(t, &a.pongs, 3)
 }
@@ -289,10 +300,7 @@ func BenchmarkRoundTrip(b *testing.B) {
 			func(int64, *wire.PeerMessage) { answered <- struct{}{} },
 			func(from int64, m *wire.PeerMessage) { ends[1].Send(from, m) },
 		} {
-			var err error
-			if ends[i], err = Listen(Config{Addr: "127.0.0.1:0", Boot: int64(i + 1), OnMessage: hear, OnDown: func(int64) {}}); err != nil {
-				b.Fatal(err)
-			}
+			ends[i] = Serve(listen(b, "127.0.0.1:0"), Config{Boot: int64(i + 1), OnMessage: hear, OnDown: func(int64) {}})
 			b.Cleanup(ends[i].Close)
 		}
 		ends[0].SetPeers(map[int64]string{2: ends[1].Addr()})
