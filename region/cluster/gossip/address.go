@@ -108,9 +108,6 @@ func advertisedAddr(bound netip.AddrPort, advertise string) (netip.AddrPort, err
 
 // advertisedPeer replaces a wildcard host in peer by ip.
 func advertisedPeer(peer string, ip netip.Addr) (string, error) {
-	if peer == "" {
-		return "", nil
-	}
 	host, port, err := splitHostPort(peer)
 	if err != nil || port == 0 {
 		return "", fmt.Errorf("peer address %q: want the HOST:PORT that is listened on", peer)

@@ -163,12 +163,16 @@ func (m *Membership) Self() Member { return m.self }
 func (m *Membership) Addr() string { return m.addr.String() }
 
 // Close tells the others that this agent is leaving, and stops. OnChange is not called afterwards.
-func (m *Membership) Close() {
+func (m *Membership) Close() { m.end(true) }
+
+func (m *Membership) end(goodbye bool) {
 	m.shutDown.Do(func() {
 		m.stop()
 		m.running.Wait()
-		if err := m.list.Leave(leaveWait); err != nil {
-			m.log.Debug("not every member was told of the leave", "error", err)
+		if goodbye {
+			if err := m.list.Leave(leaveWait); err != nil {
+				m.log.Debug("not every member was told of the leave", "error", err)
+			}
 		}
 		_ = m.list.Shutdown() // it only logs its errors
 	})

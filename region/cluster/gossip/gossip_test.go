@@ -30,7 +30,7 @@ func (n *network) start(t *testing.T, config Config, far bool) *Membership {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { crash(pool) })
+	t.Cleanup(pool.Yield)
 	return pool
 }
 
@@ -40,17 +40,8 @@ func mustStart(t *testing.T, config Config) *Membership {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { crash(pool) })
+	t.Cleanup(pool.Yield)
 	return pool
-}
-
-// crash stops a pool without a goodbye.
-func crash(p *Membership) {
-	p.shutDown.Do(func() {
-		p.stop()
-		p.running.Wait()
-		_ = p.list.Shutdown()
-	})
 }
 
 // waitForGroup waits until each of pools, which are in name order, lists exactly those.
@@ -121,7 +112,7 @@ func TestSilentSeedsDoNotHoldUpTheStart(t *testing.T) {
 
 func TestRestartedSeedIsFoundAgain(t *testing.T) {
 	t.Parallel()
-	for name, stop := range map[string]func(*Membership){"crash": crash, "leave": (*Membership).Close} {
+	for name, stop := range map[string]func(*Membership){"crash": (*Membership).Yield, "leave": (*Membership).Close} {
 		t.Run(name, func(t *testing.T) {
 			config := configFor(t, "a")
 			a := mustStart(t, config)
@@ -149,7 +140,7 @@ func TestOnlyTheCrashedAreDroppedAcrossRegions(t *testing.T) {
 			wan.oneWay.Store(int64(100 * time.Millisecond))
 			waitForGroup(t, pools...)
 			victim, survivors := pools[size-1], pools[:size-1]
-			crash(victim)
+			victim.Yield() // with no goodbye, as in a crash
 			crashed := time.Now()
 			waitForGroup(t, survivors...)
 			t.Logf("dropped by all after %v", time.Since(crashed))

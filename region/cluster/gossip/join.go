@@ -66,6 +66,11 @@ func (j *joiner) trySeeds(ctx context.Context) {
 			j.round(ctx, time.Now()).Wait()
 		})
 	}
+	awaitFirst(ctx, &attempts)
+}
+
+// awaitFirst waits for the attempts of a start, but no longer than firstJoinWait.
+func awaitFirst(ctx context.Context, attempts *sync.WaitGroup) {
 	waiting, done := context.WithTimeout(ctx, firstJoinWait)
 	go func() {
 		attempts.Wait()

@@ -14,7 +14,7 @@ import (
 type Member struct {
 	Name   string `json:"name"`
 	Region string `json:"region"`
-	// Peer is the HOST:PORT at which it grants leases, or empty if it does not.
+	// Peer is the HOST:PORT at which it grants leases.
 	Peer string `json:"peer"`
 	// Boot differs with each start.
 	Boot uint64 `json:"boot"`

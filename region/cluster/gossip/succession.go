@@ -36,13 +36,7 @@ func (m *Membership) Neighbours() []string {
 
 // Yield stops without a goodbye, for an agent that has been taken over. The others then go from this
 // start straight to the next, and move none of its buckets in between.
-func (m *Membership) Yield() {
-	m.shutDown.Do(func() {
-		m.stop()
-		m.running.Wait()
-		_ = m.list.Shutdown() // it only logs its errors
-	})
-}
+func (m *Membership) Yield() { m.end(false) }
 
 // Check returns what would make Start fail, but for its port being taken if that is the one which is to be yielded.
 func Check(config Config, yielded uint16) error {
@@ -75,10 +69,5 @@ func (m *Membership) introduce(ctx context.Context, addrs []string) {
 	for _, addr := range addrs {
 		attempts.Go(func() { _, _ = m.list.Join([]string{addr}) }) // gossip reaches one that is missed
 	}
-	waiting, done := context.WithTimeout(ctx, firstJoinWait)
-	go func() {
-		attempts.Wait()
-		done()
-	}()
-	<-waiting.Done()
+	awaitFirst(ctx, &attempts)
 }
