@@ -14,8 +14,8 @@ import (
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
-// openAdmission returns the buckets as the doors are to see them.
-func (a *Agent) openAdmission() *admission.Filter {
+// openAdmission makes the filter, through which the doors see the buckets.
+func (a *Agent) openAdmission() {
 	a.board = bans.NewBoard(a.self.Boot)
 	a.board.OnReset = func(reset bans.Reset) { a.engine.Reset(a.world.now(), reset.Key, reset.At) }
 	if a.config.NATS.Given() {
@@ -24,7 +24,6 @@ func (a *Agent) openAdmission() *admission.Filter {
 		a.uplink.Topics = [wire.Topics]uplink.Topic{wire.Bans: a.board, wire.Usage: a.usage}
 	}
 	a.filter = admission.New(admission.Config{Buckets: buckets{a.engine, a.world}, Now: a.ledgerNow, Board: a.board, Usage: a.usage})
-	return a.filter
 }
 
 func (a *Agent) billExpired(at bucket.Micros, id bucket.ID, tallies []bucket.Tally) {
@@ -42,16 +41,6 @@ func (a *Agent) noteMetering(set *rules.Set) {
 	default:
 		a.log.Warn("rules have `meter: true`, but no usage is kept without a ledger; give the agent --nats")
 	}
-}
-
-// runAdmission takes over the usage in the journal.
-func (a *Agent) runAdmission(context.Context) error {
-	var records [][]byte
-	if a.journal != nil {
-		records = a.journal.TakeRecords()
-	}
-	a.restoreUsage(records)
-	return nil
 }
 
 func (a *Agent) restoreUsage(records [][]byte) {

@@ -11,7 +11,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -101,6 +100,8 @@ type Agent struct {
 
 	// gossipRefusals counts what the pool turned away.
 	gossipRefusals atomic.Int64
+	// rulesLoaded and rulesRefusals count the sets that were put in force, and those that were not.
+	rulesLoaded, rulesRefusals atomic.Int64
 
 	serving atomic.Bool
 	// departing is set from the moment that a stop leaves the gossip pool.
@@ -110,12 +111,10 @@ type Agent struct {
 	loops    sync.WaitGroup
 	stopping sync.Once
 
-	mu            sync.Mutex
-	members       []gossip.Member
-	outsiders     outsiders
-	rulesError    error
-	rulesLoaded   int64
-	rulesRefusals int64
+	mu         sync.Mutex
+	members    []gossip.Member
+	outsiders  outsiders
+	rulesError error
 	// cutShortUntil has the rules whose quotas were not all fetched, and until when that matters.
 	cutShortUntil map[string]time.Time
 }
@@ -133,7 +132,7 @@ func Start(config Config) (*Agent, error) {
 	a := &Agent{
 		config: config, log: config.Logger, self: self, world: newWorld(), metrics: newDoorMetrics(), keys: keys,
 		members: []gossip.Member{{Name: self.Name, Region: self.Region, Boot: uint64(self.Boot)}}, outsiders: outsiders{},
-		ports: map[takeover.File]*takeover.Port{}, replaced: make(chan struct{}), endSuccession: func() {},
+		ports: map[takeover.File]*takeover.Port{}, cutShortUntil: map[string]time.Time{}, replaced: make(chan struct{}), endSuccession: func() {},
 	}
 	a.routes = &routes{world: a.world, self: self.Boot}
 	a.uplink = &uplink.Client{Now: a.ledgerTime}
@@ -148,7 +147,12 @@ func Start(config Config) (*Agent, error) {
 		},
 	}, a.routes)
 	a.setHostTime()
-	a.checker = door.NewChecker(a.rules.Load, settler{a.openAdmission(), a}, a.metrics, slices.Concat(a.openWatch(), a.openAudit())...)
+	a.openAdmission()
+	observers := []door.Observer{a.openWatch()}
+	if config.Audit.Mode != "" {
+		observers = append(observers, &a.auditor)
+	}
+	a.checker = door.NewChecker(a.rules.Load, settler{a.filter, a}, a.metrics, observers...)
 	a.doors = doors.New(a.checker, doors.Options{
 		Routes: map[string]httpdoor.Route{ExplainPath: a.serveExplain},
 	})
@@ -158,7 +162,7 @@ func Start(config Config) (*Agent, error) {
 	// The state folder is locked before the rules are saved in it. All that can fail locally
 	// comes before gossip, since peers hand their buckets to whoever joins, and before a take-over's cutover.
 	for _, step := range []func(context.Context) error{
-		a.followCertificates, a.meetPredecessor, a.lockState, a.loadRules, a.listen, a.openSyslog, a.openAdmin, a.restore, a.runTasks, a.runAdmission, a.joinRegion, a.followLedger, a.dialLedger, a.awaitCatalog,
+		a.followCertificates, a.meetPredecessor, a.lockState, a.loadRules, a.listen, a.openSyslog, a.openAdmin, a.restore, a.runTasks, a.joinRegion, a.followLedger, a.dialLedger, a.awaitCatalog,
 		a.runWatch, a.runAudit, a.takeOver, a.serve, a.joinInPlace, a.announce,
 	} {
 		if err := step(ctx); err != nil {
@@ -278,17 +282,4 @@ func (a *Agent) AdminAddr() string {
 		return ""
 	}
 	return a.admin.Addr()
-}
-
-// GossipAddr returns the HOST:PORT that other agents can join, or "".
-func (a *Agent) GossipAddr() string {
-	if a.gossip == nil {
-		return ""
-	}
-	return a.gossip.Addr()
-}
-
-// Inspect returns the standing of a bucket whose home is this agent.
-func (a *Agent) Inspect(key []byte) (engine.BucketStatus, bool) {
-	return a.engine.Inspect(a.world.now(), key)
 }

@@ -26,7 +26,7 @@ func TestEveryDoorSpendsFromOneBucket(t *testing.T) {
 		}
 	}
 	expectAdmitted(t, "bob", 3, 3, a)
-	if standing, ok := a.Inspect(append(set.Rules()[0].Policy.AppendKey(nil), ":bob"...)); !ok || standing.Remaining != 7 {
+	if standing, ok := a.engine.Inspect(a.world.now(), append(set.Rules()[0].Policy.AppendKey(nil), ":bob"...)); !ok || standing.Remaining != 7 {
 		t.Errorf("bob's standing is %+v, %v", standing, ok)
 	}
 	a.expectPage("/readyz", http.StatusOK)

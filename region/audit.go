@@ -24,13 +24,6 @@ type AuditConfig struct {
 // An auditor is the observer that feeds the trail. Its log is set before the doors open, if at all.
 type auditor struct{ log atomic.Pointer[audit.Log] }
 
-func (a *Agent) openAudit() []door.Observer {
-	if a.config.Audit.Mode == "" {
-		return nil
-	}
-	return []door.Observer{&a.auditor}
-}
-
 func (a *Agent) runAudit(context.Context) error {
 	switch {
 	case a.config.Audit.Mode == "":

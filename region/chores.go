@@ -11,24 +11,26 @@ const choreEvery = 300 * time.Millisecond
 // runChores does the small jobs that need no timer of their own, until ctx ends.
 func (a *Agent) runChores(ctx context.Context) {
 	logOutage, logHandshakes := a.outageLogger(), a.handshakeLogger()
-	for {
+	for ctx.Err() == nil {
 		a.setHostTime()
 		a.board.Sweep(a.ledgerNow())
 		logOutage()
 		logHandshakes()
-		if !a.awaitChore(ctx) {
-			return
-		}
+		a.awaitChore(ctx)
 	}
 }
 
 // awaitChore sleeps until the chores are next due, and reports whether that came before ctx ended.
 func (a *Agent) awaitChore(ctx context.Context) bool {
+	sleep(ctx, choreEvery-time.Since(a.world.started)%choreEvery)
+	return ctx.Err() == nil
+}
+
+// sleep ends early if ctx does.
+func sleep(ctx context.Context, span time.Duration) {
 	select {
-	case <-time.After(choreEvery - time.Since(a.world.started)%choreEvery):
-		return true
+	case <-time.After(span):
 	case <-ctx.Done():
-		return false
 	}
 }
 

@@ -38,6 +38,8 @@ type ruleCounts struct {
 	results  [door.ResultCount]atomic.Uint64
 	denials  [bucket.ReasonShare + 1]atomic.Uint64
 	unpriced atomic.Uint64
+	// rises follow the denials for each of faultReasons, and are the faultWatch's.
+	rises [len(faultReasons)]rise
 }
 
 type doorCounts struct {

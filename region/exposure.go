@@ -1,6 +1,7 @@
 package region
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -24,10 +25,7 @@ func (c *Config) exposedAddr() string {
 	if !c.gossips() || c.Keys.Given() {
 		return ""
 	}
-	gossipAddr := c.Gossip
-	if gossipAddr == "" {
-		gossipAddr = net.JoinHostPort(c.bindHost(), defaultGossipPort)
-	}
+	gossipAddr := cmp.Or(c.Gossip, net.JoinHostPort(c.bindHost(), defaultGossipPort))
 	for _, addr := range []string{gossipAddr, c.peerAddr()} {
 		// Whoever listens reports a malformed address.
 		if host, _, err := net.SplitHostPort(addr); err == nil && !isLoopback(host) {

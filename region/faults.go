@@ -34,9 +34,8 @@ var faultReasons = [...]struct {
 
 // A faultWatch tells from running totals which faults are recent, so that decisions need not read a clock.
 type faultWatch struct {
-	mu sync.Mutex
-	// denials has only the rules in force that have denied for a fault.
-	denials                   map[*ruleCounts]*[len(faultReasons)]rise
+	// mu also guards each rule's rises.
+	mu                        sync.Mutex
 	reports, refusals, losses rise
 	outageAt                  time.Time
 }
@@ -68,7 +67,7 @@ func (a *Agent) recentFaults() []string {
 func (w *faultWatch) look(now time.Time, stats engine.Stats, byRule map[string]*ruleCounts) []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	faults := w.ofDenials(now, byRule)
+	faults := denialFaults(now, byRule)
 	if ledgerState(stats) == uplink.Unreachable {
 		w.outageAt = now
 	}
@@ -87,29 +86,17 @@ func (w *faultWatch) look(now time.Time, stats engine.Stats, byRule map[string]*
 	return faults
 }
 
-func (w *faultWatch) ofDenials(now time.Time, byRule map[string]*ruleCounts) (faults []string) {
-	var denying [len(faultReasons)][]string
-	kept := map[*ruleCounts]*[len(faultReasons)]rise{}
-	for rule, counts := range byRule {
-		rises := w.denials[counts]
-		for i, fault := range faultReasons {
-			total := counts.denials[fault.reason].Load()
-			if total == 0 {
-				continue
-			}
-			if rises == nil {
-				rises = new([len(faultReasons)]rise)
-			}
-			kept[counts] = rises
-			if rises[i].recent(now, total) > 0 {
-				denying[i] = append(denying[i], rule)
+func denialFaults(now time.Time, byRule map[string]*ruleCounts) (faults []string) {
+	for i, fault := range faultReasons {
+		var denying []string
+		for rule, counts := range byRule {
+			denied := counts.rises[i].recent(now, counts.denials[fault.reason].Load())
+			if denied > 0 {
+				denying = append(denying, rule)
 			}
 		}
-	}
-	w.denials = kept
-	for i, fault := range faultReasons {
-		if len(denying[i]) > 0 {
-			faults = append(faults, fmt.Sprintf("requests were denied for %s%s: %s", fault.reason, underRules(denying[i]), fault.cause))
+		if len(denying) > 0 {
+			faults = append(faults, fmt.Sprintf("requests were denied for %s%s: %s", fault.reason, underRules(denying), fault.cause))
 		}
 	}
 	return faults

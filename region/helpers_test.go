@@ -63,6 +63,14 @@ func startAgent(t *testing.T, config Config) *testAgent {
 	return a
 }
 
+// GossipAddr returns the HOST:PORT that other agents can join, or "".
+func (a *testAgent) GossipAddr() string {
+	if a.gossip == nil {
+		return ""
+	}
+	return a.gossip.Addr()
+}
+
 func (a *testAgent) shutDown() {
 	a.client.Close()
 	if err := a.Stop(context.Background()); err != nil {

@@ -2,7 +2,6 @@ package region
 
 import (
 	"strings"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -28,26 +27,18 @@ func (a *Agent) newRegistry() *prometheus.Registry {
 // collect reads each part's own counts when Prometheus asks. A part that is turned off shows zeros.
 func (a *Agent) collect(out chan<- prometheus.Metric) {
 	s := scrape(out)
-	version := ""
-	if set := a.rules.Load(); set != nil {
-		version = set.Version()
-	}
+	status := a.Status()
 	out <- prometheus.MustNewConstMetric(describe("agent_info", "The agent's identity. Always 1.", "region", "name", "version"),
 		prometheus.GaugeValue, 1, a.self.Region, a.self.Name, a.config.Version)
 	out <- prometheus.MustNewConstMetric(describe("rules_info", "The version of the rules in force. Always 1.", "version"),
-		prometheus.GaugeValue, 1, version)
-	s.flag("ready", "Whether the agent has rules and serves its socket.", a.ready() == nil)
-	status := a.Status()
+		prometheus.GaugeValue, 1, status.Rules.Version)
+	s.flag("ready", "Whether the agent has rules and serves its socket.", status.Ready)
 	s.gauge("degraded", "Reasons for attention that the status lists.", len(status.Degraded))
 
-	a.mu.Lock()
-	members, outsiders := len(a.members), len(a.outsiders.names(time.Now()))
-	loaded, refusals := a.rulesLoaded, a.rulesRefusals
-	a.mu.Unlock()
-	s.gauge("members", "Live agents in the gossip pool, this one included.", members)
-	s.gauge("outsiders", "Agents of this region that are not in its gossip pool.", outsiders)
-	s.counter("rules_reloads_total", "Rule sets put in force, the first included.", loaded)
-	s.counter("rules_reload_errors_total", "Rule sets refused.", refusals)
+	s.gauge("members", "Live agents in the gossip pool, this one included.", len(status.Members))
+	s.gauge("outsiders", "Agents of this region that are not in its gossip pool.", len(status.outsiders))
+	s.counter("rules_reloads_total", "Rule sets put in force, the first included.", a.rulesLoaded.Load())
+	s.counter("rules_reload_errors_total", "Rule sets refused.", a.rulesRefusals.Load())
 	s.flag("rules_stale", "Whether the latest rules were refused, so that an older set is in force.", status.Rules.Error != "")
 	s.flag("xds_disconnected", "Whether the agent has --xds, and no stream that brings it rules.", status.XDS != nil && !status.XDS.Connected)
 

@@ -52,9 +52,6 @@ func (a *Agent) noteCutShort(spelt string, lasts bucket.Micros) {
 	a.log.Warn("a rule has too many quotas to fetch them all, so "+cutShortEffect, "rule", rule)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.cutShortUntil == nil {
-		a.cutShortUntil = map[string]time.Time{}
-	}
 	a.cutShortUntil[rule] = time.Now().Add(lasts.Duration())
 }
 

@@ -10,7 +10,7 @@ import (
 // restoreWait lets a small journal be restored whole before the start goes on. The answers are the same either way.
 const restoreWait = 50 * time.Millisecond
 
-// restore indexes the journal, and has its buckets restored in the background, or as requests ask for them.
+// restore indexes the journal, takes over its usage, and has its buckets restored in the background, or as requests ask for them.
 func (a *Agent) restore(context.Context) error {
 	if a.journal == nil || a.predecessor != nil && a.predecessor.sharesState {
 		return nil
@@ -38,5 +38,6 @@ func (a *Agent) restore(context.Context) error {
 	case <-done:
 	case <-time.After(restoreWait):
 	}
+	a.restoreUsage(a.journal.TakeRecords())
 	return nil
 }

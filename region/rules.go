@@ -130,16 +130,15 @@ func (a *Agent) setRules(set *rules.Set) {
 		a.log.Warn("this region is not in the rules' regions, so it has the smallest weight",
 			"region", a.self.Region, "listed", slices.Sorted(maps.Keys(set.Weights())))
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.rulesLoaded++
+	a.rulesLoaded.Add(1)
 }
 
 func (a *Agent) noteRefusal(err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.rulesError = err; err != nil {
-		a.rulesRefusals++
+	a.rulesError = err
+	if err != nil {
+		a.rulesRefusals.Add(1)
 	}
 }
 

@@ -49,6 +49,11 @@ type Status struct {
 	Unpriced map[string]uint64 `json:"unpriced,omitempty"`
 	// Degraded says in words what needs an operator's attention.
 	Degraded []string `json:"degraded"`
+
+	// faults are those of the reasons under Degraded that change how limits are enforced.
+	faults []string
+	// outsiders name the agents that have this region but are not in its gossip pool.
+	outsiders []string
 }
 
 // RulesStatus describes the set in force. Error is why a newer one was refused.
@@ -60,12 +65,6 @@ type RulesStatus struct {
 
 // Status returns the agent's present state.
 func (a *Agent) Status() Status {
-	s, _ := a.statusAndFaults()
-	return s
-}
-
-// statusAndFaults also returns those of the reasons under Degraded that change how limits are enforced.
-func (a *Agent) statusAndFaults() (Status, []string) {
 	stats := a.stats()
 	s := Status{
 		Region: a.self.Region, Name: a.self.Name, Version: a.config.Version, Socket: a.config.Socket,
@@ -99,14 +98,14 @@ func (a *Agent) statusAndFaults() (Status, []string) {
 	if a.rulesError != nil {
 		s.Rules.Error = a.rulesError.Error()
 	}
-	outsiders := a.outsiders.names(time.Now())
+	s.outsiders = a.outsiders.names(time.Now())
 	a.mu.Unlock()
-	faults := a.recentFaults()
-	s.Degraded = append(a.degraded(&s, outsiders), faults...)
-	return s, faults
+	s.faults = a.recentFaults()
+	s.Degraded = append(a.degraded(&s), s.faults...)
+	return s
 }
 
-func (a *Agent) degraded(s *Status, outsiders []string) []string {
+func (a *Agent) degraded(s *Status) []string {
 	reasons := []string{}
 	add := func(applies bool, reason string) {
 		if applies {
@@ -121,7 +120,7 @@ func (a *Agent) degraded(s *Status, outsiders []string) []string {
 	add(s.Ledger == uplink.Unreachable && !natsUp, "the ledger is unreachable: there is no connection to NATS")
 	add(s.Ledger == uplink.Unreachable && natsUp,
 		"the ledger is unreachable: NATS is connected, so check the ledger workers, their --prefix and Redis")
-	add(len(outsiders) > 0, fmt.Sprintf("agents %q have this region but are not in its gossip pool", outsiders))
+	add(len(s.outsiders) > 0, fmt.Sprintf("agents %q have this region but are not in its gossip pool", s.outsiders))
 	add(a.keys.Problem() != nil, "the key file was refused, and the last good keys are in force")
 	add(a.tls.stale(), "a TLS file of --listen was refused, and the last good one is in force")
 	add(s.Keys >= a.config.MaxKeys, "the table of keys is full, so the largest rule gives way; a flood needs no action, but if its clients are real, raise --max-keys")

@@ -66,7 +66,7 @@ func (a *Agent) awaitSuccessor(ctx context.Context) {
 	for ctx.Err() == nil {
 		conn, err := a.control.AcceptUnix()
 		if err != nil {
-			pollFor(ctx, time.Second, func() bool { return false }) // descriptors or memory may be short
+			sleep(ctx, time.Second) // descriptors or memory may be short
 			continue
 		}
 		if err := a.handOver(ctx, conn); err != nil {

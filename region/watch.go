@@ -23,27 +23,23 @@ func (w trafficObserver) Saw(c *door.Check, _ door.Name, _ time.Time) {
 	}
 }
 
-func (a *Agent) openWatch() []door.Observer {
+func (a *Agent) openWatch() door.Observer {
 	recorder := overview.NewRecorder()
 	a.overview = overview.NewAggregator(overview.Config{
 		Prefix: a.config.Prefix, Boot: a.self.Boot, Recorder: recorder,
 		Now: a.ledgerTime, Self: a.describeSelf, Inspect: a.bucketStateOf, Publish: a.publish,
 		Shares: func() map[string]wire.Shares { return a.engine.Shares(overview.MaxFairBuckets) },
 	})
-	return []door.Observer{trafficObserver{recorder}}
+	return trafficObserver{recorder}
 }
 
 // runWatch ticks just after each second of the ledger's clock begins.
 func (a *Agent) runWatch(ctx context.Context) error {
 	a.loops.Go(func() {
-		for {
+		for ctx.Err() == nil {
 			a.overview.Tick()
 			a.recentFaults() // so that each is dated, whether or not anybody looks
-			select {
-			case <-time.After(time.Second + time.Millisecond - time.Duration(a.ledgerTime().Nanosecond())):
-			case <-ctx.Done():
-				return
-			}
+			sleep(ctx, time.Second+time.Millisecond-time.Duration(a.ledgerTime().Nanosecond()))
 		}
 	})
 	return nil
@@ -55,13 +51,12 @@ func (a *Agent) View(ctx context.Context, rule string) overview.View {
 }
 
 func (a *Agent) describeSelf() overview.Self {
-	status, faults := a.statusAndFaults()
-	stats := a.stats()
+	status, stats := a.Status(), a.stats()
 	self := overview.Self{Set: a.rules.Load(), Regions: stats.Regions, Agent: overview.Agent{
 		Region: status.Region, Name: status.Name, Version: status.Version, UptimeSeconds: status.UptimeSeconds,
 		Rules: status.Rules.Version, Ledger: status.Ledger, RoundTripMS: status.RoundTripMS,
 		FlushLagMS: float64(stats.FlushLag) / float64(bucket.Millisecond), Keys: status.Keys, Backlog: status.Backlog, Holds: status.Holds,
-		Degraded: status.Degraded, Severe: faults, Skew: status.Skew,
+		Degraded: status.Degraded, Severe: status.faults, Skew: status.Skew,
 	}}
 	if status.Catalog != nil {
 		self.Pushed = status.Catalog.Pushed
@@ -73,7 +68,7 @@ func (a *Agent) describeSelf() overview.Self {
 }
 
 func (a *Agent) bucketStateOf(key string) (overview.BucketState, bool) {
-	standing, here := a.Inspect([]byte(key))
+	standing, here := a.engine.Inspect(a.world.now(), []byte(key))
 	return overview.BucketState{
 		Key: key, Region: a.self.Region, Agent: a.self.Name,
 		Share: float64(standing.Share) / float64(bucket.Whole), Remaining: int64(standing.Remaining),
