@@ -36,7 +36,7 @@ type Config struct {
 	Self func() Self
 	// Inspect returns the state of a bucket that is decided at this agent.
 	Inspect func(key string) (BucketState, bool)
-	// Shares, if set, returns those of at most MaxFairBuckets that are decided at this agent.
+	// Shares returns those of at most MaxFairBuckets that are decided at this agent.
 	Shares  func() map[string]wire.Shares
 	Publish bus.Publisher
 	// Wait is how long answers may take. The default is 600 ms.
@@ -202,9 +202,7 @@ func (a *Aggregator) fill(r *report, now time.Time, after int64) {
 	recorder.roll(now.Unix())
 	r.Seconds, r.Through = recorder.since(after)
 	r.Hitters = recorder.heaviest(reportKeys)
-	if a.config.Shares != nil {
-		r.Shares = a.config.Shares()
-	}
+	r.Shares = a.config.Shares()
 }
 
 func (a *Aggregator) hearAnswer(data []byte) error {

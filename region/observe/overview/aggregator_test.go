@@ -55,6 +55,7 @@ func (n *network) add(region string, recorder *Recorder) {
 		Now:     func() time.Time { return time.Unix(n.now.Load(), 0) },
 		Self:    func() Self { return n.selfOf(a) },
 		Inspect: func(key string) (BucketState, bool) { return BucketState{Key: key, Region: region}, key == a.holds },
+		Shares:  func() map[string]wire.Shares { return nil },
 		Publish: func(subject string, data []byte) error {
 			n.sent.Add(1)
 			for _, handle := range n.handlers[subject] {

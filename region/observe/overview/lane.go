@@ -68,16 +68,10 @@ func (l *lane) countsOf(rule string) *Counts {
 }
 
 func (l *lane) countClaim(claim *bucket.Claim, f fate, n, scale int64) {
-	if kept := l.countBucket(claim.Policy.Rule, hashKey(claim.Key), f, n, scale); kept != nil {
-		kept.set(claim.Key)
-	}
-}
-
-// countBucket returns where the key must be written, as [sketch.add] does.
-func (l *lane) countBucket(rule string, hash uint64, f fate, n, scale int64) *keptKey {
-	l.countsOf(rule).count(f, n*scale)
+	l.countsOf(claim.Policy.Rule).count(f, n*scale)
+	keys := l.others
 	if f.reason != bucket.ReasonNone {
-		return l.denied.add(hash, n, scale, f.reason)
+		keys = l.denied
 	}
-	return l.others.add(hash, n, scale, bucket.ReasonNone)
+	keys.add(claim.Key, n, scale, f.reason)
 }

@@ -21,21 +21,14 @@ type keptKey struct {
 	text   [maxKeyBytes]byte
 }
 
-func (k *keptKey) set(key []byte) {
-	k.length = uint16(len(key))
-	copy(k.text[:], key)
-}
-
-func (k *keptKey) bytes() []byte { return k.text[:min(int(k.length), maxKeyBytes)] }
-
 // cutMark ends what was kept of a long key. No key has a brace of its own.
 const cutMark = "{"
 
 func (k *keptKey) name(hash uint64) string {
 	if k.length > maxKeyBytes {
-		return fmt.Sprintf("%s%s%x", k.bytes(), cutMark, hash)
+		return fmt.Sprintf("%s%s%x", k.text[:], cutMark, hash)
 	}
-	return string(k.bytes())
+	return string(k.text[:k.length])
 }
 
 // A sketch finds heavy keys in fixed memory. A key's hash picks a set, and each set is a
@@ -54,16 +47,16 @@ type sketchSet struct {
 	reasons       [sketchWays]bucket.Reason
 }
 
-// add counts n requests, which as a sample stand for scale times as many. It returns where a key
-// that is new to the sketch must be written, or nil.
-func (s *sketch) add(hash uint64, n, scale int64, reason bucket.Reason) *keptKey {
+// add counts n requests, which as a sample stand for scale times as many.
+func (s *sketch) add(key []byte, n, scale int64, reason bucket.Reason) {
+	hash := xxhash.Sum64(key)
 	set, lowest := &s.sets[hash%sketchSets], 0
 	for way := range sketchWays {
 		if set.hashes[way] == hash {
 			set.ranks[way] += n * scale
 			set.counts[way] += n * scale
 			set.reasons[way] = reason
-			return nil
+			return
 		}
 		if set.ranks[way] < set.ranks[lowest] {
 			lowest = way
@@ -72,10 +65,10 @@ func (s *sketch) add(hash uint64, n, scale int64, reason bucket.Reason) *keptKey
 	// A first sample is not scaled, or each key that was merely lucky would look heavy.
 	set.hashes[lowest], set.counts[lowest], set.reasons[lowest] = hash, n, reason
 	set.ranks[lowest] += n * scale
-	return &s.keys[hash%sketchSets][lowest]
+	kept := &s.keys[hash%sketchSets][lowest]
+	kept.length = uint16(len(key))
+	copy(kept.text[:], key)
 }
-
-func hashKey(key []byte) uint64 { return xxhash.Sum64(key) }
 
 // appendTo appends the sketch's keys. Those with a reason were denied.
 func (s *sketch) appendTo(all []hitter) []hitter {
