@@ -112,9 +112,5 @@ func (a *Archive) Each(use func(at int64, entry *wire.JournalEntry)) error {
 	return nil
 }
 
-// Close frees the file.
-func (a *Archive) Close() {
-	if a.file != nil {
-		a.file.Close()
-	}
-}
+// Close frees the file, if there was one.
+func (a *Archive) Close() { a.file.Close() }

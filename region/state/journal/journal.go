@@ -4,7 +4,7 @@
 //	defer j.Close()
 //	archive, err := j.Index()
 //	go restore(archive)
-//	j.Follow(journal.Source{Changes: changes, All: all})
+//	j.Follow(journal.Source{Changes: changes, All: all, Records: usage})
 //
 // Once it follows, no fault of the disk is an error: it is logged, shown in [Stats] and retried.
 package journal
@@ -37,7 +37,6 @@ type Source struct {
 	All func(emit func([]wire.JournalEntry))
 	// Partial, unless nil, reports whether All would still miss some. The file is then only appended to.
 	Partial func() bool
-	// Records may be nil.
 	Records Records
 }
 

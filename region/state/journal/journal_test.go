@@ -62,8 +62,14 @@ func (tb *table) list(from usage, take bool) (entries []wire.JournalEntry) {
 	return entries
 }
 
+type noRecords struct{}
+
+func (noRecords) Changes(func([][]byte)) {}
+func (noRecords) All(func([][]byte))     {}
+
 func (tb *table) source() Source {
 	return Source{
+		Records: noRecords{},
 		Changes: func() []wire.JournalEntry { return tb.list(tb.changed, true) },
 		All: func(emit func([]wire.JournalEntry)) {
 			if emit(tb.list(tb.all, false)); tb.midway != nil {

@@ -66,9 +66,7 @@ func (w *writer) tick(now time.Time) {
 
 func (w *writer) appendChanges() {
 	frames := appendFrames(nil, w.source.Changes())
-	if w.source.Records != nil {
-		w.source.Records.Changes(func(records [][]byte) { frames = appendRecords(frames, records) })
-	}
+	w.source.Records.Changes(func(records [][]byte) { frames = appendRecords(frames, records) })
 	if w.drafted != nil {
 		w.carried = append(w.carried, frames...)
 	}
@@ -102,9 +100,7 @@ func (w *writer) startRewrite() {
 				frames = appendFrames(frames[:0], entries)
 				d.write(frames)
 			})
-			if w.source.Records != nil {
-				w.source.Records.All(func(records [][]byte) { d.write(appendRecords(frames[:0], records)) })
-			}
+			w.source.Records.All(func(records [][]byte) { d.write(appendRecords(frames[:0], records)) })
 			d.then(d.file.Sync)
 		}
 		drafted <- d

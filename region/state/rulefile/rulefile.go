@@ -1,6 +1,6 @@
 // Package rulefile keeps an agent's rules in step with a file or folder, and with what an xDS server offers.
 //
-//	follower, err := rulefile.Start(rulefile.Config{Path: "rules.yaml", StateDir: dir, OnChange: agent.SetRules})
+//	follower, err := rulefile.Start(rulefile.Config{Path: "rules.yaml", StateDir: dir, OnChange: setRules, OnRefusal: note, Logger: logger})
 //	defer follower.Close()
 //	follower.Reload() // on SIGHUP
 //
@@ -34,10 +34,9 @@ type Config struct {
 	StateDir string
 	// OnChange gets the first set, unless that awaits an offer, before Start returns, and then each new one.
 	OnChange func(*rules.Set)
-	// OnRefusal, if set, is told once of each content that is refused, and gets nil once all is good again.
+	// OnRefusal is told once of each content that is refused, and gets nil once all is good again.
 	OnRefusal func(error)
-	// Logger defaults to slog's.
-	Logger *slog.Logger
+	Logger    *slog.Logger
 }
 
 // A Follower polls until it is closed. Its methods are safe for concurrent use.
@@ -58,9 +57,6 @@ type Follower struct {
 
 // Start loads the rules and begins to follow them. It fails only if there is a Path, and neither it nor StateDir has a good set.
 func Start(config Config) (*Follower, error) {
-	if config.Logger == nil {
-		config.Logger = slog.Default()
-	}
 	f := &Follower{config: config, log: config.Logger}
 	if config.Path != "" {
 		f.log = f.log.With("path", config.Path)
@@ -153,9 +149,7 @@ func (f *Follower) act(v verdict, refusal *error) {
 	}
 	if v.refusal != nil || v.recovered {
 		*refusal = v.refusal
-		if f.config.OnRefusal != nil {
-			f.config.OnRefusal(cmp.Or(v.refusal, f.pathRefusal, f.offerRefusal))
-		}
+		f.config.OnRefusal(cmp.Or(v.refusal, f.pathRefusal, f.offerRefusal))
 	}
 	f.saveIfDue()
 }

@@ -171,7 +171,7 @@ func TestWarningsAreLoggedAtLoad(t *testing.T) {
 	var log strings.Builder
 	follower, err := Start(Config{
 		Path:     testbed.TempFile(t, "rules.yaml", "rules: [{name: a, limit: 1/s, match: {method: GET}}]"),
-		OnChange: func(*rules.Set) {}, Logger: slog.New(slog.NewTextHandler(&log, nil)),
+		OnChange: func(*rules.Set) {}, OnRefusal: func(error) {}, Logger: slog.New(slog.NewTextHandler(&log, nil)),
 	})
 	must(t, err)
 	if follower.Close(); !strings.Contains(log.String(), "leaves HEAD free") {
