@@ -22,27 +22,20 @@ func (s *session) auth(f form, slot door.Slot, head []byte, last bool) {
 	id := &s.identity
 	id.set, id.attributes = set, s.attributes
 	defer id.forget()
-	reader := authReader{identity: id}
-	f = s.finish(reader.read(f, head), last)
+	f = s.finish(id.read(f, head), last)
 	if err != nil {
 		s.reject(f, fasthttp.StatusServiceUnavailable, err)
 		return
 	}
 	id.resolve()
-	reader.prepare(s.pipe.Check(), 1)
+	id.prepare(s.pipe.Check(), 1)
 	s.attributes = id.attributes
 	s.pipe.Check().TakeSlots(slot)
 	s.pipe.Decide(f)
 }
 
-// An authReader reads the head that a proxy relays. It refuses nothing.
-type authReader struct {
-	identity *identity
-	// hasOrigin and asksMethod note the headers of a CORS preflight.
-	hasOrigin, asksMethod bool
-}
-
-func (r *authReader) read(f form, head []byte) form {
+// read takes the head that a proxy relays. It refuses nothing.
+func (id *identity) read(f form, head []byte) form {
 	line, rest, _ := bytes.Cut(head, []byte("\n"))
 	f.legacy = bytes.HasSuffix(trim(line), []byte(" HTTP/1.0"))
 	keepAlive := !f.legacy
@@ -63,28 +56,21 @@ func (r *authReader) read(f form, head []byte) form {
 			// would make it fail open, so answer now and read no further.
 			f.closing = true
 		}
-		if r.identity.set != nil {
-			r.note(name, value)
+		if id.set != nil {
+			id.note(name, value)
 		}
 	}
 	f.closing = f.closing || !keepAlive
 	return f
 }
 
-func (r *authReader) note(name, value []byte) {
-	r.hasOrigin = r.hasOrigin || is(name, originHeader)
-	r.asksMethod = r.asksMethod || is(name, askedMethodHeader)
-	r.identity.note(name, value)
-}
-
 // prepare fills a check, once the identity is resolved.
-func (r *authReader) prepare(c *door.Check, cost bucket.Tokens) {
-	id := r.identity
+func (id *identity) prepare(c *door.Check, cost bucket.Tokens) {
 	switch {
 	case id.ambiguous:
 		c.Begin(id.set, id.attributes, cost)
 		c.Refuse("", bucket.ReasonMissingAttribute)
-	case r.hasOrigin && r.asksMethod && is(id.value("method"), fasthttp.MethodOptions):
+	case id.hasOrigin && id.asksMethod && is(id.value("method"), fasthttp.MethodOptions):
 		c.PreparePreflight(id.set, id.attributes)
 	default:
 		c.PrepareRelayed(id.set, id.attributes, cost)

@@ -15,9 +15,6 @@ import (
 	"github.com/quotasync/quotasync/region/door"
 )
 
-// A call is the body of a POST. Its text points into the body where it can.
-type call struct{ door.Call }
-
 // A bodyForm lists a route's fields. The first required of them must be given.
 type bodyForm struct {
 	path     string
@@ -49,9 +46,10 @@ func ParseCheck(body []byte) (_ []rules.Attribute, cost bucket.Tokens, _ error) 
 	return c.Attributes, c.Amount, err
 }
 
-// parseCall refuses unknown fields, since a misspelt one would lift every limit unnoticed.
-func parseCall(body []byte, op bucket.Op, form *bodyForm, attributes []rules.Attribute) (call, error) {
-	c := call{door.Call{Op: op, Attributes: attributes, Amount: 1}}
+// parseCall reads the body of a POST, into which the call's text points where it can.
+// It refuses unknown fields, since a misspelt one would lift every limit unnoticed.
+func parseCall(body []byte, op bucket.Op, form *bodyForm, attributes []rules.Attribute) (door.Call, error) {
+	c := door.Call{Op: op, Attributes: attributes, Amount: 1}
 	if op == bucket.OpHold || op == bucket.OpRenew {
 		c.TTL = bucket.DefaultTTL
 	}
@@ -69,7 +67,7 @@ func parseCall(body []byte, op bucket.Op, form *bodyForm, attributes []rules.Att
 		if i >= form.required && j.sees("null") { // how many languages write what is unset
 			j.skip(len("null"))
 		} else {
-			err = c.readField(&j, form.fields[i])
+			err = readField(&c, &j, form.fields[i])
 		}
 		if err == nil && seen&(1<<i) != 0 {
 			err = errors.New("given twice")
@@ -90,11 +88,11 @@ func parseCall(body []byte, op bucket.Op, form *bodyForm, attributes []rules.Att
 	return c, nil
 }
 
-func (c *call) readField(j *scanner, name string) (err error) {
+func readField(c *door.Call, j *scanner, name string) (err error) {
 	var millis bucket.Micros
 	switch name {
 	case "attributes":
-		err = c.readAttributes(j)
+		err = readAttributes(c, j)
 	case "id":
 		if c.ID, err = j.string("a string"); c.ID == nil {
 			c.ID = []byte{} // which is refused, and not taken for no id
@@ -113,7 +111,7 @@ func (c *call) readField(j *scanner, name string) (err error) {
 	return err
 }
 
-func (c *call) readAttributes(j *scanner) error {
+func readAttributes(c *door.Call, j *scanner) error {
 	if !j.sees("{") {
 		return j.unexpected("an object of names and values")
 	}

@@ -21,6 +21,8 @@ type identity struct {
 	// ambiguous is set if sources give one attribute two values. Whichever we
 	// took, the application might take the other, and ours would be a free bucket.
 	ambiguous bool
+	// hasOrigin and asksMethod note the headers of a CORS preflight.
+	hasOrigin, asksMethod bool
 
 	// lines are the headers that some source reads, in order.
 	lines []headerLine
@@ -42,6 +44,8 @@ func (id *identity) forget() {
 
 // note keeps a header if it matters. What it is worth depends on the sender, who may come later.
 func (id *identity) note(name, value []byte) {
+	id.hasOrigin = id.hasOrigin || is(name, originHeader)
+	id.asksMethod = id.asksMethod || is(name, askedMethodHeader)
 	wanted, sources := is(name, rules.ForwardedFor), id.set.Sources()
 	for i := 0; !wanted && i < len(sources); i++ {
 		wanted = is(name, sources[i].Header)

@@ -28,7 +28,7 @@ func (id *identity) readHead(set *rules.Set, head []byte) {
 	attributes := id.attributes[:0]
 	id.forget()
 	id.set, id.attributes = set, attributes
-	(&authReader{identity: id}).read(form{}, head)
+	id.read(form{}, head)
 	id.resolve()
 }
 

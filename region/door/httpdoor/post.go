@@ -151,7 +151,7 @@ func (s *session) decide(f form, body []byte, op bucket.Op) {
 	call, err := parseCall(body, op, &bodies[op], s.attributes)
 	s.attributes = call.Attributes
 	if err == nil {
-		err = s.checker.PrepareCall(s.pipe.Check(), &call.Call)
+		err = s.checker.PrepareCall(s.pipe.Check(), &call)
 	}
 	if err != nil {
 		s.reject(f, fasthttp.StatusBadRequest, err)

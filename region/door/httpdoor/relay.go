@@ -18,9 +18,8 @@ func (r *Relay) Prepare(c *door.Check, set *rules.Set, known, headers, defaults 
 	spare := id.attributes[:0]
 	id.forget()
 	id.set, id.attributes = set, slices.Insert(spare, 0, known...)
-	reader := authReader{identity: id}
 	for _, header := range headers {
-		reader.note(header.Name, header.Value)
+		id.note(header.Name, header.Value)
 	}
 	id.resolve()
 	for _, a := range defaults {
@@ -28,7 +27,7 @@ func (r *Relay) Prepare(c *door.Check, set *rules.Set, known, headers, defaults 
 			id.attributes = append(id.attributes, a)
 		}
 	}
-	reader.prepare(c, cost)
+	id.prepare(c, cost)
 }
 
 // HeadersRead names the headers that bear on a request under a set. A name may come twice.

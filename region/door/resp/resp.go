@@ -201,15 +201,7 @@ func (s *session) readCharge(amountName string, args [][]byte) (bucket.Tokens, e
 }
 
 func (s *session) adjust(args [][]byte) error {
-	delta, err := s.readCharge("delta", args[1:])
-	if err != nil {
-		return err
-	}
-	if err := s.checker.PrepareAdjust(s.pipe.Check(), args[0], s.attributes, delta); err != nil {
-		return err
-	}
-	s.pipe.Queue(checkForm)
-	return nil
+	return s.call(&door.Call{Op: bucket.OpAdjust, Rule: args[0]}, "delta", args[1:], nil)
 }
 
 // maxUnits bounds the counts of requests in a lease: far more than a client can see in its life.
