@@ -44,7 +44,9 @@ type agent struct {
 	lost    atomic.Bool
 	unready atomic.Bool  // it answers, but decides nothing
 	replies atomic.Int64 // counts them, to tell one slow call from a frozen agent
-	closed  chan struct{}
+	// open ends when the client is closed.
+	open context.Context
+	end  context.CancelFunc
 
 	mu   sync.Mutex
 	idle []*connection
@@ -58,18 +60,11 @@ type connection struct {
 }
 
 func newAgent(socket string, timeout time.Duration, logger *slog.Logger) *agent {
+	open, end := context.WithCancel(context.Background())
 	return &agent{
-		socket: socket, timeout: timeout, logger: logger,
-		turns: make(chan struct{}, maxConnections), waiting: make(chan struct{}, maxWaiting), closed: make(chan struct{}),
+		socket: socket, timeout: timeout, logger: logger, open: open, end: end,
+		turns: make(chan struct{}, maxConnections), waiting: make(chan struct{}, maxWaiting),
 	}
-}
-
-func (a *agent) check(cost int64, attributes []string) (Answer, error) {
-	return a.decide([]string{"QS.CHECK"}, cost, attributes)
-}
-
-func (a *agent) adjust(rule string, delta int64, attributes []string) (Answer, error) {
-	return a.decide([]string{"QS.ADJUST", rule}, delta, attributes)
 }
 
 func (a *agent) decide(words []string, amount int64, attributes []string) (answer Answer, err error) {
@@ -300,7 +295,7 @@ func (a *agent) probe() {
 	}
 	for a.exchange(context.Background(), time.Now().Add(a.timeout), ping, pong) != nil {
 		select {
-		case <-a.closed:
+		case <-a.open.Done():
 			return
 		case <-time.After(probeInterval):
 		}
@@ -309,17 +304,10 @@ func (a *agent) probe() {
 	a.lost.Store(false)
 }
 
-func (a *agent) isClosed() bool {
-	select {
-	case <-a.closed:
-		return true
-	default:
-		return false
-	}
-}
+func (a *agent) isClosed() bool { return a.open.Err() != nil }
 
 func (a *agent) close() {
-	close(a.closed)
+	a.end()
 	for conn := a.takeIdle(); conn != nil; conn = a.takeIdle() {
 		conn.Close()
 	}

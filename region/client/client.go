@@ -85,7 +85,7 @@ func (c *Client) Check(cost int64, attributes ...string) (answer Answer, err err
 	if ask != nil {
 		answer, err = c.leases.ask(ask, true)
 	} else {
-		answer, err = c.agent.check(cost, attributes)
+		answer, err = c.agent.decide([]string{"QS.CHECK"}, cost, attributes)
 	}
 	return c.conclude(answer, err, cost, attributes)
 }
@@ -109,7 +109,7 @@ func (c *Client) conclude(answer Answer, err error, cost int64, attributes []str
 // and is never denied. After [ErrUnavailable] the charge may or may not have been
 // made; [Client.AdjustOnce] is safe to repeat.
 func (c *Client) Adjust(rule string, delta int64, attributes ...string) (Answer, error) {
-	answer, err := c.agent.adjust(rule, delta, attributes)
+	answer, err := c.agent.decide([]string{"QS.ADJUST", rule}, delta, attributes)
 	if err != nil {
 		return Answer{}, fmt.Errorf("quotasync: adjust %q: %w", rule, err)
 	}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -59,12 +60,8 @@ func newFallback(mode FailureMode, limit LocalLimit) (*fallback, error) {
 	case limit.Count < 1 || limit.Period < 0 || limit.Burst < 0:
 		return nil, fmt.Errorf("the Local limit is %+v, want a Count of at least 1 and nothing negative", limit)
 	}
-	if limit.Period == 0 {
-		limit.Period = time.Second
-	}
-	if limit.Burst == 0 {
-		limit.Burst = limit.Count
-	}
+	limit.Period = cmp.Or(limit.Period, time.Second)
+	limit.Burst = cmp.Or(limit.Burst, limit.Count)
 	limit.By = slices.Clone(limit.By)
 	perToken := max(1, limit.Period/time.Duration(limit.Count))
 	if limit.Burst > int64(maxRefill/perToken) {

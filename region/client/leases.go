@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -166,33 +167,30 @@ func (l *leases) sweepWhileBusy() {
 				due = time.After(sweepInterval)
 			}
 		case <-due:
-			// A failure is logged where it happens, and those leases count in full.
-			if due = nil; l.sweepAndSettle(clock()).busy {
+			due = nil
+			busy, _ := l.sweepAndSettle(clock()) // a failure is logged where it happens, and those leases count in full
+			if busy {
 				due = time.After(sweepInterval)
 			}
 		}
 	}
 }
 
-type sweepResult struct {
-	busy bool // some key still is
-	err  error
-}
-
-func (l *leases) sweepAndSettle(now time.Duration) (result sweepResult) {
+// sweepAndSettle reports whether some key is still busy.
+func (l *leases) sweepAndSettle(now time.Duration) (busy bool, _ error) {
 	var finished []lease
 	for i := range l.shards {
 		if s := &l.shards[i]; s.hasBusy.Load() {
 			finished = s.sweep(now, finished)
-			result.busy = result.busy || s.hasBusy.Load()
+			busy = busy || s.hasBusy.Load()
 		}
 	}
 	for chunk := range slices.Chunk(finished, settlesPerCall) {
-		if result.err = l.agent.settle(chunk); result.err != nil {
-			break
+		if err := l.agent.settle(chunk); err != nil {
+			return busy, err
 		}
 	}
-	return result
+	return busy, nil
 }
 
 // sweep appends the leases that are over at now, and forgets the keys that have gone quiet.
@@ -224,11 +222,9 @@ func (l *leases) close() (err error) {
 	close(l.stop)
 	<-l.stopped
 	for {
-		result := l.sweepAndSettle(math.MaxInt64)
-		if result.err != nil {
-			err = result.err
-		}
-		if !result.busy {
+		busy, fault := l.sweepAndSettle(math.MaxInt64)
+		err = cmp.Or(fault, err)
+		if !busy {
 			return err
 		}
 		time.Sleep(time.Millisecond)
