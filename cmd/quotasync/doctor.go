@@ -16,8 +16,6 @@ import (
 // maxAdminPorts are asked at once. Each agent's asks the whole fleet, and workers answer through NATS, so a few are enough.
 const maxAdminPorts = 8
 
-func init() { register(newDoctorCommand) }
-
 type doctorFlags struct {
 	socket, proxyUser string
 	admins            []string

@@ -17,8 +17,6 @@ import (
 	"github.com/quotasync/quotasync/sync/hub/events"
 )
 
-func init() { register(newEventsCommand) }
-
 // followEvery is how often --follow asks for more at the end of the log.
 const followEvery = 250 * time.Millisecond
 

@@ -41,11 +41,6 @@ func wrongUsage(err error) error {
 	return nil
 }
 
-// registered are the commands that add themselves, to the group of those that show what is happening.
-var registered []func() *cobra.Command
-
-func register(newCommand func() *cobra.Command) { registered = append(registered, newCommand) }
-
 // addCommands adds every top-level command, to its section of the root's help.
 func addCommands(root *cobra.Command) {
 	group := func(title string, constructors ...func() *cobra.Command) {
@@ -59,7 +54,7 @@ func addCommands(root *cobra.Command) {
 	}
 	group("Try it:", newDemoCommand, newSimCommand, newReplayCommand, newBenchCommand)
 	group("Run it:", newAgentCommand, newLedgerCommand, newKeygenCommand)
-	group("See what is happening:", append(registered, newStatusCommand, newCheckCommand, newInspectCommand, newAuditCommand, newUsageCommand)...)
+	group("See what is happening:", newDoctorCommand, newEventsCommand, newTopCommand, newStatusCommand, newCheckCommand, newInspectCommand, newAuditCommand, newUsageCommand)
 	group("Change limits:", newRulesCommand, newClientCommand, newPlanCommand, newOverrideCommand, newCreditCommand, newResetCommand, newRegionCommand)
 	group("Keep the ledger's data:", newBackupCommand, newRestoreCommand)
 	group("About this program:", newVersionCommand, newCompletionCommand, newManCommand)

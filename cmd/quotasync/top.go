@@ -15,8 +15,6 @@ import (
 	"github.com/quotasync/quotasync/region/observe/overview"
 )
 
-func init() { register(newTopCommand) }
-
 func newTopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top",
