@@ -28,15 +28,11 @@ that has --nats. "plan", "override" and the management API work on the same data
 as the ledger has it. It spends nothing.`,
 		Example: "  quotasync client show org=42 --nats nats://nats:4222",
 		Args:    wantArgs(1, 1, "one client, as in org=42"),
-	}, showClient), newClientListCommand(), newClientImportCommand(), newClientDeleteCommand())
+	}, onClient(showClient)), newClientListCommand(), newClientImportCommand(), newClientDeleteCommand())
 	return cmd
 }
 
-func showClient(ctx context.Context, c hubCall) error {
-	who, err := parseAttribute(c.args[0])
-	if err != nil {
-		return err
-	}
+func showClient(ctx context.Context, c hubCall, who control.Attribute) error {
 	account, err := c.Account(ctx, who)
 	if err != nil {
 		return err
@@ -110,11 +106,7 @@ version stay. It is no error if it had nothing.`,
 		Args:    wantArgs(1, 1, "one client, as in org=42"),
 	}
 	version := addVersionFlag(cmd)
-	return changingCommand(cmd, func(ctx context.Context, c hubCall) error {
-		who, err := parseAttribute(c.args[0])
-		if err != nil {
-			return err
-		}
+	return changingCommand(cmd, onClient(func(ctx context.Context, c hubCall, who control.Attribute) error {
 		change, err := c.DeleteClient(ctx, who, version())
 		if err != nil {
 			return err
@@ -123,7 +115,7 @@ version stay. It is no error if it had nothing.`,
 			return c.finish(ctx, change, clientName(&change.Client)+" had nothing to remove")
 		}
 		return c.finish(ctx, change, describeClient(&change.Client))
-	})
+	}))
 }
 
 // addVersionFlag's result returns nil unless the flag was given.

@@ -33,11 +33,7 @@ when the client's current period ends, or at the time of --at.`,
 	flags.StringArrayVar(&f.nextLimits, "next-limit", nil, "schedule an own limit, as `RULE=LIMIT`; may be repeated")
 	flags.StringVar(&f.at, "at", "", "make the scheduled change at this `time` (default: the end of the current period)")
 	flags.BoolVar(&f.unschedule, "unschedule", false, "cancel the scheduled change")
-	return changingCommand(cmd, func(ctx context.Context, c hubCall) error {
-		who, err := parseAttribute(c.args[0])
-		if err != nil {
-			return err
-		}
+	return changingCommand(cmd, onClient(func(ctx context.Context, c hubCall, who control.Attribute) error {
 		patch, err := f.patch()
 		if err != nil {
 			return err
@@ -47,7 +43,7 @@ when the client's current period ends, or at the time of --at.`,
 			return err
 		}
 		return c.finish(ctx, change, describeClient(&change.Client))
-	})
+	}))
 }
 
 type clientFlags struct {

@@ -28,13 +28,13 @@ limit is gone, earliest expiry first, and what is left carries over to later per
 A grant that has ended is listed for at least 90 days, unless the client has 500.`,
 		Example: "  quotasync credit list org=42 --nats nats://nats:4222",
 		Args:    wantArgs(1, 1, "one client, as in org=42"),
-	}, listCredits), changingCommand(&cobra.Command{
+	}, onClient(listCredits)), changingCommand(&cobra.Command{
 		Use:     "void ATTRIBUTE=VALUE ID",
 		Short:   "Take back what is left of a grant",
 		Long:    `Take back what is left of a grant. What it has paid for stays paid, and its id stays taken.`,
 		Example: "  quotasync credit void org=42 evt_1 --nats nats://nats:4222",
 		Args:    wantArgs(2, 2, "a client and a grant's id, as in org=42 evt_1"),
-	}, voidCredit))
+	}, onClient(voidCredit)))
 	for _, sub := range cmd.Commands() {
 		addTimeoutFlag(sub)
 	}
@@ -54,15 +54,12 @@ It is safe to repeat: an id that the client already has grants nothing more.`,
 	}
 	id := cmd.Flags().String("id", "", "names the grant, such as by its payment; required")
 	expiry := cmd.Flags().String("expires-at", "", "when what is left expires, as an RFC 3339 `time` (default: never)")
-	return changingCommand(cmd, func(ctx context.Context, c hubCall) error {
-		client, err := parseAttribute(c.args[0])
+	return changingCommand(cmd, onClient(func(ctx context.Context, c hubCall, who control.Attribute) error {
+		amount, err := rules.ParseCount(c.args[2])
 		if err != nil {
-			return err
-		}
-		r := control.CreditRequest{ID: *id, Rule: c.args[1]}
-		if r.Amount, err = rules.ParseCount(c.args[2]); err != nil {
 			return usageErrorf("the amount: %w", err)
 		}
+		r := control.CreditRequest{ID: *id, Rule: c.args[1], Amount: amount}
 		if *id == "" {
 			return usageErrorf("give the grant an --id, such as its payment's, so that a repeat grants nothing")
 		}
@@ -71,7 +68,7 @@ It is safe to repeat: an id that the client already has grants nothing more.`,
 				return usageErrorf("--expires-at is %.40q, want a time such as 2030-01-31T00:00:00Z", *expiry)
 			}
 		}
-		change, err := c.AddCredit(ctx, client, r)
+		change, err := c.AddCredit(ctx, who, r)
 		if err != nil {
 			return err
 		}
@@ -80,27 +77,19 @@ It is safe to repeat: an id that the client already has grants nothing more.`,
 			text = fmt.Sprintf("%s was granted before, so nothing was added: %d of %d left", change.ID, change.Left, change.Amount)
 		}
 		return c.finish(ctx, change, text)
-	})
+	}))
 }
 
-func voidCredit(ctx context.Context, c hubCall) error {
-	client, err := parseAttribute(c.args[0])
-	if err != nil {
-		return err
-	}
-	change, err := c.VoidCredit(ctx, client, c.args[1])
+func voidCredit(ctx context.Context, c hubCall, who control.Attribute) error {
+	change, err := c.VoidCredit(ctx, who, c.args[1])
 	if err != nil {
 		return err
 	}
 	return c.finish(ctx, change, fmt.Sprintf("%s is void: %d of %d taken back", change.ID, change.Voided, change.Amount))
 }
 
-func listCredits(ctx context.Context, c hubCall) error {
-	client, err := parseAttribute(c.args[0])
-	if err != nil {
-		return err
-	}
-	credits, err := c.ListCredits(ctx, client)
+func listCredits(ctx context.Context, c hubCall, who control.Attribute) error {
+	credits, err := c.ListCredits(ctx, who)
 	if err != nil {
 		return err
 	}

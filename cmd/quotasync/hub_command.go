@@ -26,6 +26,17 @@ func hubCommand(cmd *cobra.Command, run func(context.Context, hubCall) error) *c
 	return cmd
 }
 
+// onClient is the run of a command whose first argument names a client.
+func onClient(run func(context.Context, hubCall, control.Attribute) error) func(context.Context, hubCall) error {
+	return func(ctx context.Context, c hubCall) error {
+		who, err := parseAttribute(c.args[0])
+		if err != nil {
+			return err
+		}
+		return run(ctx, c, who)
+	}
+}
+
 // runner returns a RunE. What a command's Args and PreRunE refuse is refused before it connects.
 func (l *hubLink) runner(run func(context.Context, hubCall) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {

@@ -34,35 +34,27 @@ pushed set or in the file of a live agent. What the client has used is kept wher
 the period is the same.`,
 		Example: "  quotasync plan set tenant=42 pro --nats nats://nats:4222",
 		Args:    wantArgs(2, 2, "a client and a plan, as in tenant=42 pro"),
-	}, setPlan), changingCommand(&cobra.Command{
+	}, onClient(setPlan)), changingCommand(&cobra.Command{
 		Use:   "unset ATTRIBUTE=VALUE",
 		Short: "Take a client off its plan",
 		Long: `Take a client off its plan, on every agent that has --nats. It is no error if it
 was on none.`,
 		Example: "  quotasync plan unset tenant=42 --nats nats://nats:4222",
 		Args:    wantArgs(1, 1, "one client, as in tenant=42"),
-	}, unsetPlan), newPlanListCommand(), newPlanImportCommand())
+	}, onClient(unsetPlan)), newPlanListCommand(), newPlanImportCommand())
 	return cmd
 }
 
-func setPlan(ctx context.Context, c hubCall) error {
-	client, err := parseAttribute(c.args[0])
-	if err != nil {
-		return err
-	}
-	change, err := c.SetPlan(ctx, client, c.args[1])
+func setPlan(ctx context.Context, c hubCall, who control.Attribute) error {
+	change, err := c.SetPlan(ctx, who, c.args[1])
 	if err != nil {
 		return err
 	}
 	return c.finish(ctx, change, fmt.Sprintf("%s is on plan %s", change.Assignment.Client, change.Assignment.Plan))
 }
 
-func unsetPlan(ctx context.Context, c hubCall) error {
-	client, err := parseAttribute(c.args[0])
-	if err != nil {
-		return err
-	}
-	change, err := c.UnsetPlan(ctx, client)
+func unsetPlan(ctx context.Context, c hubCall, who control.Attribute) error {
+	change, err := c.UnsetPlan(ctx, who)
 	if err != nil {
 		return err
 	}
