@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quotasync/quotasync/simulations/tools/demo"
+	"github.com/quotasync/quotasync/sync/hub"
 )
 
 func newDemoCommand() *cobra.Command {
@@ -28,7 +29,7 @@ and it removes them when it ends.`,
   quotasync demo --redis redis://127.0.0.1:6379`,
 	}
 	duration := cmd.Flags().Duration("duration", 0, "end after this long (default: at Ctrl-C)")
-	var store redisLink
+	store := redisLink{config: new(hub.Config)}
 	cmd.Flags().StringVar(&store.url, "redis", "", "`URL` of a Redis on which to run the whole hub; taken only from the command line")
 	// On a ledger's host the environment and the config file name the Redis of production. Args runs before they are read.
 	var redisTyped bool
@@ -36,7 +37,7 @@ and it removes them when it ends.`,
 		redisTyped = cmd.Flag("redis").Changed
 		return cobra.NoArgs(cmd, args)
 	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *duration < 0 {
 			return usageErrorf("--duration is %v, want a positive one", *duration)
 		}
@@ -47,9 +48,10 @@ and it removes them when it ends.`,
 		switch {
 		case store.url == "":
 		case redisTyped:
-			if config.Redis, config.RedisName, err = store.open(); err != nil {
+			if err := store.open(); err != nil {
 				return err
 			}
+			config.Redis, config.RedisName = store.config.Redis, store.config.RedisName
 			defer config.Redis.Close()
 		default:
 			cmd.PrintErrln("warning: the demo takes --redis only from its command line, so it runs without Redis")

@@ -44,7 +44,7 @@ The exit status is 1 if it finds a fault, or nothing to check. Warnings leave it
   quotasync doctor --json | jq '.findings[] | select(.cause)'`,
 		Args: cobra.NoArgs,
 	}
-	f, flags := &doctorFlags{link: addHubLinkFlags(cmd), redis: addRedisFlags(cmd)}, cmd.Flags()
+	f, flags := &doctorFlags{link: addHubLinkFlags(cmd), redis: addRedisFlags(cmd, new(hub.Config))}, cmd.Flags()
 	flags.StringVar(&f.socket, "socket", defaultSocket, "`path` of the agent's Unix socket; empty for none")
 	flags.StringVar(&f.proxyUser, "proxy-user", "", "check that this `user` may connect to the socket: a name, or UID:GID for one in a container")
 	flags.StringSliceVar(&f.admins, "admin", []string{defaultAgentAdmin, defaultLedgerAdmin}, "`HOST:PORT`s of agents' and workers' admin ports, separated by commas; empty for none")
@@ -105,9 +105,9 @@ func (f *doctorFlags) probes(cmd *cobra.Command) (_ *probes, err error) {
 	if err := checkLink(); err != nil || f.redis.url == "" {
 		return p, err
 	}
-	p.redis = &hub.Config{Prefix: p.prefix, AcceptedRisks: f.redis.accepted, RedisMaxMemory: int64(f.redis.maxMemory), RedisWait: f.redis.wait}
-	p.redis.Redis, p.redis.RedisName, err = f.redis.open()
-	return p, err
+	p.redis = f.redis.config
+	p.redis.Prefix = p.prefix
+	return p, f.redis.open()
 }
 
 // columnsOf returns the terminal's width, or 0 for any other output.

@@ -13,7 +13,6 @@ import (
 	"github.com/quotasync/quotasync/sync/hub"
 	"github.com/quotasync/quotasync/sync/hub/ledger"
 	"github.com/quotasync/quotasync/sync/hub/natsserver"
-	"github.com/quotasync/quotasync/sync/secret"
 )
 
 const defaultLedgerAdmin = "127.0.0.1:9471"
@@ -22,14 +21,12 @@ const defaultLedgerAdmin = "127.0.0.1:9471"
 const maxReclaimAfter = 10 * time.Minute
 
 type ledgerFlags struct {
-	link         *hubLink
-	listen       *natsserver.Config
-	redis        *redisLink
-	api          *api.Config
-	webhook      *webhookFlags
-	admin        string
-	sealKeys     secret.Source
-	reclaimAfter time.Duration
+	hub     hub.Config
+	link    *hubLink
+	listen  *natsserver.Config
+	redis   *redisLink
+	api     *api.Config
+	webhook *webhookFlags
 }
 
 func newLedgerCommand() *cobra.Command {
@@ -56,45 +53,43 @@ plans, limits and credit, and reads usage.`,
     --redis-user quotasync --redis-password-file /run/secrets/redis`,
 		Args: cobra.NoArgs,
 	}
-	f := &ledgerFlags{link: addHubLinkFlags(cmd), listen: addListenFlags(cmd), redis: addRedisFlags(cmd), api: addAPIFlags(cmd), webhook: addWebhookFlags(cmd)}
-	addSecretFlag(cmd, &f.sealKeys, "seal-key-file", "QUOTASYNC_SEAL_KEYS",
+	f := &ledgerFlags{link: addHubLinkFlags(cmd), listen: addListenFlags(cmd), api: addAPIFlags(cmd), webhook: addWebhookFlags(cmd)}
+	f.redis = addRedisFlags(cmd, &f.hub)
+	addSecretFlag(cmd, &f.hub.SealKeys, "seal-key-file", "QUOTASYNC_SEAL_KEYS",
 		"keys that only ledgers have, with which they recognise the rules and plans that agents put back after Redis loses them")
-	cmd.Flags().StringVar(&f.admin, "admin", defaultLedgerAdmin, "`HOST:PORT` of /healthz, /readyz, /metrics and /v1/status; empty for none")
-	cmd.Flags().DurationVar(&f.reclaimAfter, "reclaim-after", ledger.DefaultReclaim.Duration(),
+	cmd.Flags().StringVar(&f.hub.Admin, "admin", defaultLedgerAdmin, "`HOST:PORT` of /healthz, /readyz, /metrics and /v1/status; empty for none")
+	cmd.Flags().DurationVar(&f.hub.ReclaimAfter, "reclaim-after", ledger.DefaultReclaim.Duration(),
 		"how long a silent region's share stays set aside; longer rides out more of a partition, and idles a dead region's share for longer")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd) }
 	return cmd
 }
 
 func (f *ledgerFlags) run(cmd *cobra.Command) error {
+	c := &f.hub
 	ownNATS, err := f.checkNATS(cmd)
 	switch {
 	case err != nil:
 		return err
-	case f.reclaimAfter < 0 || f.reclaimAfter > maxReclaimAfter:
-		return usageErrorf("--reclaim-after is %v, want 0s to %v", f.reclaimAfter, maxReclaimAfter)
-	case f.reclaimAfter > 0 && f.reclaimAfter <= ledger.LeastReclaim:
+	case c.ReclaimAfter < 0 || c.ReclaimAfter > maxReclaimAfter:
+		return usageErrorf("--reclaim-after is %v, want 0s to %v", c.ReclaimAfter, maxReclaimAfter)
+	case c.ReclaimAfter > 0 && c.ReclaimAfter <= ledger.LeastReclaim:
 		slog.Warn(fmt.Sprintf("--reclaim-after %v sets no share aside, since a region is silent only after %v; write 0s, or a longer time",
-			f.reclaimAfter, ledger.LeastReclaim))
+			c.ReclaimAfter, ledger.LeastReclaim))
 	}
 	if err := f.checkAPI(cmd); err != nil {
 		return err
 	}
-	webhook, err := f.webhook.open()
-	if err != nil {
+	if c.Webhook, err = f.webhook.open(); err != nil {
 		return err
 	}
-	client, redisName, err := f.redis.open()
-	if err != nil {
+	if err := f.redis.open(); err != nil {
 		return err
 	}
-	defer client.Close()
+	defer c.Redis.Close()
 
-	h, err := hub.Start(hub.Config{
-		NATS: f.link.endpoint, OwnNATS: ownNATS, Prefix: f.link.prefix, Redis: client, RedisName: redisName, AcceptedRisks: f.redis.accepted,
-		RedisMaxMemory: int64(f.redis.maxMemory), Webhook: webhook, Version: readBuild().Version,
-		RedisWait: f.redis.wait, SealKeys: f.sealKeys, ReclaimAfter: f.reclaimAfter, Admin: f.admin, AdminOptional: !cmd.Flag("admin").Changed,
-	})
+	c.NATS, c.OwnNATS, c.Prefix = f.link.endpoint, ownNATS, f.link.prefix
+	c.Version, c.AdminOptional = readBuild().Version, !cmd.Flag("admin").Changed
+	h, err := hub.Start(*c)
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func (f *ledgerFlags) checkNATS(cmd *cobra.Command) (*natsserver.Config, error) 
 	if err := cmp.Or(f.link.checkPrefix(), f.listen.Check()); err != nil {
 		return nil, usageError{err}
 	}
-	if f.listen.HasPasswords() && !f.sealKeys.Given() {
+	if f.listen.HasPasswords() && !f.hub.SealKeys.Given() {
 		slog.Warn("without --seal-key-file, agents cannot put back the rules and plans if Redis loses them; make a key with 'quotasync keygen FILE'")
 	}
 	return f.listen, nil
