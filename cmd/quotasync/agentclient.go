@@ -57,12 +57,7 @@ type checkReply struct {
 	Error        string `json:"error"`
 }
 
-// check returns a decision, and the JSON that it came in.
-func (c *agentClient) check(ctx context.Context, asked checkRequest) (reply checkReply, body []byte, err error) {
-	return c.call(ctx, bucket.OpCheck, asked)
-}
-
-// call is check for any operation.
+// call returns the reply to an operation, and the JSON that it came in.
 func (c *agentClient) call(ctx context.Context, op bucket.Op, asked any) (reply checkReply, body []byte, err error) {
 	status, body, err := c.post(ctx, "/v1/"+op.String(), asked)
 	if err != nil {

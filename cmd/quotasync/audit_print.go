@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -70,8 +69,7 @@ func (p *recordPrinter) printGathered() error {
 }
 
 func (p *recordPrinter) print(records []audit.Record) error {
-	encoder := json.NewEncoder(p.out)
-	encoder.SetEscapeHTML(false)
+	encoder := newJSONEncoder(p.out)
 	for i := range records {
 		p.found = true
 		p.totals.add(&records[i])

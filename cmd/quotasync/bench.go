@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/simulations/tools/load"
 )
 
@@ -142,7 +143,7 @@ func (p *benchPlan) complete(agent *agentClient) error {
 func (p *benchPlan) peek(ctx context.Context, agent *agentClient) (rule string, err error) {
 	attributes := maps.Clone(p.fixed)
 	attributes[p.key] = p.load.Keys.Name(p.load.Keys.First)
-	reply, _, err := agent.check(ctx, checkRequest{Attributes: attributes})
+	reply, _, err := agent.call(ctx, bucket.OpCheck, checkRequest{Attributes: attributes})
 	if reply.Reason == "missing_attribute" {
 		return "", fmt.Errorf("rule %q requires an attribute that these checks lack: add it as ATTRIBUTE=VALUE, or name it with --key", reply.Rule)
 	}

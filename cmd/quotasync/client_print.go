@@ -18,10 +18,7 @@ func clientName(c *control.Client) string { return c.Attribute + "=" + c.Value }
 type clientFields struct{ plan, limits, anchor, version, scheduled string }
 
 func fieldsOfClient(c *control.Client) clientFields {
-	f := clientFields{plan: c.Plan, limits: joinLimits(c.Limits)}
-	if !c.Anchor.IsZero() {
-		f.anchor = c.Anchor.Format(time.RFC3339)
-	}
+	f := clientFields{plan: c.Plan, limits: joinLimits(c.Limits), anchor: timeText(c.Anchor)}
 	if c.Version != nil {
 		f.version = fmt.Sprint(*c.Version)
 	}
@@ -78,15 +75,12 @@ func printAccount(w io.Writer, a *control.Account) {
 				others = append(others, name+"="+b.Attributes[name])
 			}
 		}
-		remaining, resets := fmt.Sprint(b.Remaining), "-"
+		remaining, resets := fmt.Sprint(b.Remaining), cmp.Or(timeText(b.ResetsAt), "-")
 		if b.Remaining < 0 && b.Limit < 0 {
 			remaining = "-"
 		}
 		if !b.BannedUntil.IsZero() {
 			remaining = "banned until " + b.BannedUntil.Format(time.RFC3339)
-		}
-		if !b.ResetsAt.IsZero() {
-			resets = b.ResetsAt.Format(time.RFC3339)
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%s\t%d\t%s\n", b.Rule, terminalText(cmp.Or(strings.Join(others, " "), "-")), b.Rate, b.Used, remaining, b.Credit, resets)
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -96,10 +97,7 @@ func listCredits(ctx context.Context, c hubCall, who control.Attribute) error {
 	return showTable(c.cmd, credits, func(w io.Writer) {
 		fmt.Fprintln(w, "ID\tRULE\tAMOUNT\tSPENT\tEXPIRED\tVOIDED\tLEFT\tEXPIRES")
 		for _, g := range credits {
-			expires := "-"
-			if !g.ExpiresAt.IsZero() {
-				expires = g.ExpiresAt.Format(time.RFC3339)
-			}
+			expires := cmp.Or(timeText(g.ExpiresAt), "-")
 			fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d\t%d\t%d\t%s\n", oneWord(g.ID), oneWord(g.Rule), g.Amount, g.Spent, g.Expired, g.Voided, g.Left, expires)
 		}
 	})

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -89,8 +88,7 @@ func listEvents(ctx context.Context, c hubCall, after string, limit int) error {
 // followEvents outlasts a ledger that is away, but not its own connection to NATS.
 func followEvents(ctx context.Context, c hubCall, after string) error {
 	out := c.cmd.OutOrStdout()
-	lines := json.NewEncoder(out)
-	lines.SetEscapeHTML(false)
+	lines := newJSONEncoder(out)
 	for answered, failing, warned := false, false, after == ""; ; {
 		page, err := c.Events(ctx, after, events.MaxPage)
 		switch {

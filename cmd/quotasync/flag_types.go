@@ -172,14 +172,8 @@ func (s *longSpan) Set(text string) error {
 // A moment is a flag for a time, or for so long ago.
 type moment time.Time
 
-func (m *moment) Type() string { return "time" }
-
-func (m *moment) String() string {
-	if time.Time(*m).IsZero() {
-		return ""
-	}
-	return time.Time(*m).Format(time.RFC3339)
-}
+func (m *moment) Type() string   { return "time" }
+func (m *moment) String() string { return timeText(time.Time(*m)) }
 
 func (m *moment) Set(text string) error {
 	if ago, err := rules.ParseSpan(text); err == nil && ago >= time.Second {

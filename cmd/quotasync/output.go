@@ -17,9 +17,7 @@ import (
 )
 
 // addJSONFlag gives a command that prints data its --json flag.
-func addJSONFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool("json", false, "print JSON")
-}
+func addJSONFlag(cmd *cobra.Command) { cmd.Flags().Bool("json", false, "print JSON") }
 
 func wantsJSON(cmd *cobra.Command) bool {
 	asJSON, _ := cmd.Flags().GetBool("json") // false for a command without the flag
@@ -56,10 +54,16 @@ func warn(cmd *cobra.Command, warnings ...string) {
 	}
 }
 
-func printJSON[T any](w io.Writer, data T) error {
+// newJSONEncoder writes one value a line, and leaves <, > and & as they are.
+func newJSONEncoder(w io.Writer) *json.Encoder {
 	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+func printJSON[T any](w io.Writer, data T) error {
+	encoder := newJSONEncoder(w)
+	encoder.SetIndent("", "  ")
 	return encoder.Encode(data)
 }
 
@@ -88,6 +92,14 @@ func terminalOf(out io.Writer) *os.File {
 		return file
 	}
 	return nil
+}
+
+// timeText returns a time in RFC 3339, or "" for zero.
+func timeText(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Format(time.RFC3339)
 }
 
 func millis(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }

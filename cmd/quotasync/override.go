@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -116,15 +117,12 @@ func listOverrides(ctx context.Context, c hubCall) error {
 	return showTable(c.cmd, all, func(w io.Writer) {
 		fmt.Fprintln(w, "RULE\tCLIENT\tLIMIT\tBURST\tUNTIL")
 		for _, o := range all {
-			clients, burst, until := []string{}, "-", "-"
+			clients, burst, until := []string{}, "-", cmp.Or(timeText(o.Until), "-")
 			for _, client := range o.Clients {
 				clients = append(clients, client.Attribute+"="+client.Value)
 			}
 			if o.Burst > 0 {
 				burst = fmt.Sprint(o.Burst)
-			}
-			if !o.Until.IsZero() {
-				until = o.Until.Format(time.RFC3339)
 			}
 			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", o.Rule, strings.Join(clients, " "), o.Limit, burst, until)
 		}

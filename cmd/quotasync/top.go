@@ -30,7 +30,8 @@ On a terminal it redraws each second, until Ctrl-C. Otherwise it prints once.`,
   quotasync top --json | jq '.most_denied[0]'`,
 		Args: cobra.NoArgs,
 	}
-	port, asJSON := addAdminPortFlags(cmd), addJSONFlag(cmd)
+	port := addAdminPortFlags(cmd)
+	addJSONFlag(cmd)
 	rule := cmd.Flags().String("rule", "", "show the regions' traffic under the rule with this `name` (default: all requests)")
 	rows := cmd.Flags().Int("rows", 10, "how many rules, and buckets of each kind, to list")
 	once := cmd.Flags().Bool("once", false, "print once, even on a terminal")
@@ -45,14 +46,10 @@ On a terminal it redraws each second, until Ctrl-C. Otherwise it prints once.`,
 		if err := checkRuleInView(view); err != nil {
 			return err
 		}
-		out := cmd.OutOrStdout()
-		if *asJSON {
-			return printJSON(out, view)
-		} else if screen := terminalOf(out); screen != nil && !*once {
+		if screen := terminalOf(cmd.OutOrStdout()); screen != nil && !*once && !wantsJSON(cmd) {
 			return watchTop(cmd.Context(), screen, port, view, *rows)
 		}
-		_, err = io.WriteString(out, topText(view, *rows))
-		return err
+		return show(cmd, view, func(w io.Writer) { fmt.Fprint(w, topText(view, *rows)) })
 	}
 	return cmd
 }

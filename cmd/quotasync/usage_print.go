@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/csv"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -182,9 +181,8 @@ func (e usageExport) json(w *bufio.Writer) error {
 	if _, err := w.Write(bytes.TrimSuffix(text.Bytes(), []byte("]\n}\n"))); err != nil {
 		return err
 	}
-	encoder := json.NewEncoder(&text)
+	encoder := newJSONEncoder(&text)
 	encoder.SetIndent("    ", "  ")
-	encoder.SetEscapeHTML(false)
 	before, after := "\n    ", "]\n}\n"
 	err := e.eachRow(func(row *usage.Row) error {
 		text.Reset()
