@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/region/doctor"
 	"github.com/quotasync/quotasync/sync/hub"
 )
@@ -150,5 +151,5 @@ func printDiagnosis(w io.Writer, report doctor.Report, columns int) {
 			row(level, f.Check, strings.TrimSuffix(text+". "+f.Action, ". "))
 		}
 	}
-	fmt.Fprintf(w, "\n%s, %s, %d skipped\n", doctor.Count(report.Faults, "fault"), doctor.Count(report.Warnings, "warning"), report.Skipped)
+	fmt.Fprintf(w, "\n%s, %s, %d skipped\n", userfile.Plural(report.Faults, "fault"), userfile.Plural(report.Warnings, "warning"), report.Skipped)
 }

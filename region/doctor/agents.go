@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/region/observe/overview"
 	"github.com/quotasync/quotasync/sync/hub"
 	"github.com/quotasync/quotasync/sync/uplink"
@@ -51,14 +52,14 @@ func judgeAgents(f *findings, d *deployment) {
 		f.warn("rules_differ", "", "agents have different rules: "+whoHasWhat(holders), "Unless a change is under way, give all the same files, or have all follow the pushed set.")
 	}
 	if unasked > 0 {
-		f.skip("only the roster tells of "+Count(unasked, "agent"), "Give a connected agent's port as --admin: it asks the others what troubles them.")
+		f.skip("only the roster tells of "+userfile.Plural(unasked, "agent"), "Give a connected agent's port as --admin: it asks the others what troubles them.")
 	}
 	if d.unlisted > 0 {
-		f.skip(Count(d.unlisted, "further agent")+" did not fit in the lists", "The alerts cover a fleet of any size.")
+		f.skip(userfile.Plural(d.unlisted, "further agent")+" did not fit in the lists", "The alerts cover a fleet of any size.")
 	}
 	switch {
 	case len(live) > 0:
-		f.pass("%s in %s", Count(len(live), "agent"), Some(slices.Sorted(maps.Keys(regions))))
+		f.pass("%s in %s", userfile.Plural(len(live), "agent"), Some(slices.Sorted(maps.Keys(regions))))
 	case len(f.all) > 0:
 	case d.survey.Roster != nil:
 		f.warn("no_agents", "", "the ledger has heard no agent for a minute", "Start agents with this --nats and --prefix.")

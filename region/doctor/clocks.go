@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/sync/hub/ledger"
 )
 
@@ -47,7 +48,7 @@ func judgeClocks(f *findings, d *deployment) {
 	case len(compared) == 0:
 		f.skip("not checked, as nothing that was asked has Redis's time", "That takes a ledger that answers, or --redis.")
 	case len(f.all) == 0:
-		f.pass("%s compared with Redis's, and none is over %v off", Count(len(compared), "clock"), maxSkew)
+		f.pass("%s compared with Redis's, and none is over %v off", userfile.Plural(len(compared), "clock"), maxSkew)
 	}
 }
 

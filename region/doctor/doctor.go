@@ -143,14 +143,6 @@ func Some(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// Count is such as "1 agent" or "2 agents".
-func Count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 // whoHasWhat is such as "v2 at a, b; v1 at c", with the commonest first.
 func whoHasWhat(holders map[string][]string) string {
 	var parts []string

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/sync/bus"
 )
 
@@ -48,7 +49,7 @@ func judgeLedger(f *findings, d *deployment) {
 	}
 	switch ready := len(d.workers) - len(standby); {
 	case ready > 0:
-		f.pass("%s ready", Count(ready, "worker"))
+		f.pass("%s ready", userfile.Plural(ready, "worker"))
 	case s.Roster != nil:
 		f.pass("a worker answers")
 	case len(f.all) == 0:

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quotasync/quotasync/bucket/userfile"
 	"github.com/quotasync/quotasync/sync/hub"
 	"github.com/quotasync/quotasync/sync/hub/room"
 )
@@ -62,7 +63,7 @@ func judgeRedis(f *findings, d *deployment) {
 		for _, p := range s.RedisPrimaries {
 			versions = append(versions, p.Version)
 			if p.Replicas != nil && *p.Replicas < s.RedisWait {
-				f.match(redisSymptoms, p.Server, fmt.Sprintf("it has %s, and --redis-wait is %d", Count(*p.Replicas, "replica"), s.RedisWait))
+				f.match(redisSymptoms, p.Server, fmt.Sprintf("it has %s, and --redis-wait is %d", userfile.Plural(*p.Replicas, "replica"), s.RedisWait))
 			}
 		}
 		judgeRules(f, &s.Room)
