@@ -96,11 +96,7 @@ func (s *Session) Account(ctx context.Context, who Attribute) (*Account, error) 
 
 // Profile is Account without the buckets. It asks no agent.
 func (s *Session) Profile(ctx context.Context, who Attribute) (*Account, error) {
-	known, clients, err := s.resolve(ctx, who)
-	if err != nil {
-		return nil, err
-	}
-	p, err := s.readProfile(ctx, clients[0])
+	known, p, err := s.readProfile(ctx, who)
 	if err != nil {
 		return nil, err
 	}

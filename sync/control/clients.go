@@ -32,25 +32,9 @@ type Client struct {
 // A ClientChange has the client as a write left it.
 type ClientChange struct {
 	Client
-	// Existed says whether GetClient would have found it before.
+	// Existed says whether it had a plan, a limit, an anchor, a scheduled change or credit before.
 	Existed bool `json:"existed"`
 	delivered
-}
-
-// GetClient returns a client that has a plan, a limit, an anchor, a scheduled change or credit, and otherwise a [NotFoundError].
-func (s *Session) GetClient(ctx context.Context, who Attribute) (*Client, error) {
-	known, clients, err := s.resolve(ctx, who)
-	if err != nil {
-		return nil, err
-	}
-	p, err := s.readProfile(ctx, clients[0])
-	if err != nil {
-		return nil, err
-	}
-	if !p.Exists() {
-		return nil, NotFoundError{fmt.Errorf("%s has no plan, limit, anchor or credit", p.Client)}
-	}
-	return new(known.describe(&p)), nil
 }
 
 // PutClient replaces all but a client's credit. Without a version it keeps the one that is stored.
@@ -107,14 +91,14 @@ func (s *Session) editProfile(ctx context.Context, client rules.Client, edit fun
 	return explainCatalog(s.editor.Edit(ctx, catalog.Write{Client: client, Edit: edit}))
 }
 
-// readProfile returns a client as it stands, or an empty profile. The catalog must be open.
-func (s *Session) readProfile(ctx context.Context, client rules.Client) (rules.Profile, error) {
-	return s.editor.Profile(ctx, client)
-}
-
-// walkProfiles visits every client, even one with only a version, until visit returns false. The catalog must be open.
-func (s *Session) walkProfiles(ctx context.Context, visit func(*rules.Profile) bool) error {
-	return s.editor.Walk(ctx, catalog.Walk{}, visit)
+// readProfile opens the catalog, and returns the known rules and a client as it stands, or an empty profile.
+func (s *Session) readProfile(ctx context.Context, who Attribute) (knownRules, rules.Profile, error) {
+	known, clients, err := s.resolve(ctx, who)
+	if err != nil {
+		return known, rules.Profile{}, err
+	}
+	p, err := s.editor.Profile(ctx, clients[0])
+	return known, p, err
 }
 
 // A ClientQuery asks for one page of clients. Fields that are empty select all.

@@ -79,12 +79,13 @@ func (h clientHub) patch(value, body string) error {
 	return err
 }
 
-// expect takes "" for a client that is not found.
+// expect takes "" for a client that does not exist.
 func (h clientHub) expect(value, want string) {
 	h.t.Helper()
 	var got []byte
-	if c, err := h.GetClient(h.t.Context(), org(value)); !errors.As(err, new(NotFoundError)) {
-		testbed.Must(h.t, err)
+	c, err := h.Profile(h.t.Context(), org(value))
+	testbed.Must(h.t, err)
+	if c.Exists {
 		got, _ = json.Marshal(c.ClientRequest)
 	}
 	if string(got) != want {
@@ -142,7 +143,7 @@ func TestAScheduledChangeWaitsForThePeriodsEndAndLiftsNoLaterBlock(t *testing.T)
 	anchor := time.Now().Add(-time.Hour).UTC().Truncate(time.Second)
 	testbed.Must(t, h.put("42", fmt.Sprintf(`{"plan":"pro","limits":{"budget":"5/week"},"anchor":%q,"scheduled":{"plan":"free"}}`, anchor.Format(time.RFC3339))))
 	testbed.Must(t, h.override("42", "streams", "0"))
-	c, err := h.GetClient(t.Context(), org("42"))
+	c, err := h.Profile(t.Context(), org("42"))
 	testbed.Must(t, err)
 	if next := c.Scheduled; c.Plan != "pro" || !next.At.Equal(anchor.AddDate(0, 0, 7)) || next.Limits["streams"] != "0" {
 		t.Errorf("%+v is scheduled as %+v", c, next)
@@ -319,7 +320,7 @@ func TestARepeatedWriteDoesNotPutOffAChangeThatHasBegun(t *testing.T) {
 	testbed.Must(t, h.put("42", `{"plan":"pro","scheduled":{"plan":"free"},"version":5}`))
 	h.expect("42", `{"plan":"free","version":5}`)
 	testbed.Must(t, h.put("42", `{"plan":"pro","scheduled":{"plan":"free"},"version":6}`))
-	if c, err := h.GetClient(t.Context(), org("42")); err != nil || c.Plan != "pro" {
+	if c, err := h.Profile(t.Context(), org("42")); err != nil || c.Plan != "pro" {
 		t.Errorf("a later version gives %+v, %v", c, err)
 	}
 	if err := h.patch("42", `{"limits":{"budget":"5/month until 2020-01-01T00:00:00Z"}}`); !errors.As(err, new(BadRequestError)) {

@@ -52,7 +52,7 @@ type CreditChange struct {
 
 // AddCredit makes a grant. To repeat one changes nothing, and to use its id for another is a [ConflictError].
 func (s *Session) AddCredit(ctx context.Context, who Attribute, r CreditRequest) (*CreditChange, error) {
-	known, before, err := s.creditOf(ctx, who)
+	known, before, err := s.readProfile(ctx, who)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +142,7 @@ func (k knownRules) checkGrant(owner rules.Client, r CreditRequest, now time.Tim
 
 // VoidCredit takes back what is left of a grant. What it has paid for stays paid.
 func (s *Session) VoidCredit(ctx context.Context, who Attribute, id string) (*CreditChange, error) {
-	_, before, err := s.creditOf(ctx, who)
+	_, before, err := s.readProfile(ctx, who)
 	if err != nil {
 		return nil, err
 	}
@@ -173,7 +173,7 @@ func (s *Session) VoidCredit(ctx context.Context, who Attribute, id string) (*Cr
 
 // ListCredits returns a client's grants, the oldest first.
 func (s *Session) ListCredits(ctx context.Context, who Attribute) ([]Credit, error) {
-	_, p, err := s.creditOf(ctx, who)
+	_, p, err := s.readProfile(ctx, who)
 	if err != nil {
 		return nil, err
 	}
@@ -184,15 +184,6 @@ func (s *Session) ListCredits(ctx context.Context, who Attribute) ([]Credit, err
 	}
 	slices.SortFunc(credits, func(a, b Credit) int { return cmp.Or(a.GrantedAt.Compare(b.GrantedAt), cmp.Compare(a.ID, b.ID)) })
 	return credits, err
-}
-
-func (s *Session) creditOf(ctx context.Context, who Attribute) (knownRules, rules.Profile, error) {
-	known, clients, err := s.resolve(ctx, who)
-	if err != nil {
-		return known, rules.Profile{}, err
-	}
-	p, err := s.readProfile(ctx, clients[0])
-	return known, p, err
 }
 
 // balancesOf reads the buckets of the grants that are not closed, by key.

@@ -97,7 +97,7 @@ func (s *Session) profilesIn(ctx context.Context, known knownRules, search bans.
 				continue
 			}
 			seen[client] = true
-			p, err := s.readProfile(ctx, client)
+			p, err := s.editor.Profile(ctx, client)
 			if err != nil {
 				return nil, err
 			}

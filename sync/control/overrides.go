@@ -105,7 +105,7 @@ func (s *Session) ListOverrides(ctx context.Context, ofRules ...string) ([]rules
 		return nil, err
 	}
 	all = slices.DeleteFunc(all, func(o rules.Override) bool { return len(o.Clients) == 1 }) // which the walk has too
-	if err := s.walkProfiles(ctx, func(p *rules.Profile) bool {
+	if err := s.editor.Walk(ctx, catalog.Walk{}, func(p *rules.Profile) bool {
 		all = append(all, ownLimitsOf(p.Client, p.Limits)...)
 		return true
 	}); err != nil {

@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -73,12 +72,11 @@ func (s *Session) pushedBilling(ctx context.Context, k knownRules, given, filled
 	billing, rule := places[0].Billing, ruleIn(set, given.Rule)
 	for _, name := range rule.By {
 		if value := given.Attributes[name]; value != "" && rule.Anchored() && billing.Anchor == 0 {
-			client, err := s.GetClient(ctx, Attribute{name, value})
-			if err == nil {
-				billing.Anchor = bucket.AnchorAt(client.Anchor)
-			} else if !errors.As(err, new(NotFoundError)) {
+			_, p, err := s.readProfile(ctx, Attribute{name, value})
+			if err != nil {
 				return nil, err
 			}
+			billing.Anchor = bucket.AnchorAt(p.Anchor)
 		}
 	}
 	return billing, nil
