@@ -54,11 +54,11 @@ credit. Sensitive values are shown as a prefix and a hash.`,
 	cmd.Flags().StringVar(&q.Plan, "plan", "", "list only the clients on the plan of this `name`")
 	cmd.Flags().StringVar(&q.Prefix, "search", "", "list only the clients whose value begins with this `text`")
 	return hubCommand(cmd, func(ctx context.Context, c hubCall) error {
-		all, err := c.AllClients(ctx, q)
+		page, err := c.ListClients(ctx, q)
 		if err != nil {
 			return err
 		}
-		return showTable(c.cmd, all, func(w io.Writer) { printClients(w, all) })
+		return showTable(c.cmd, page.Clients, func(w io.Writer) { printClients(w, page.Clients) })
 	})
 }
 

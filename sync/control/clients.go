@@ -1,11 +1,9 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
-	"math"
 	"net/url"
 	"slices"
 	"strings"
@@ -13,12 +11,6 @@ import (
 
 	"github.com/quotasync/quotasync/bucket/rules"
 	"github.com/quotasync/quotasync/sync/hub/catalog"
-)
-
-// A page of ListClients has DefaultClientPage clients unless the query asks for up to MaxClientPage.
-const (
-	DefaultClientPage = 100
-	MaxClientPage     = 1000
 )
 
 // A Client is a profile as it stands, without its credit.
@@ -108,6 +100,7 @@ type ClientQuery struct {
 	Prefix string
 	// After is the Next of the page before.
 	After string
+	// Limit is the size of a page. With 0, one page has all.
 	Limit int
 }
 
@@ -120,22 +113,6 @@ type ClientPage struct {
 
 // ListClients returns one page. A client that exists throughout a listing is on exactly one.
 func (s *Session) ListClients(ctx context.Context, q ClientQuery) (*ClientPage, error) {
-	if q.Limit < 0 || q.Limit > MaxClientPage {
-		return nil, BadRequestError{fmt.Errorf("the size of a page is %d, want 1 to %d", q.Limit, MaxClientPage)}
-	}
-	return s.findClients(ctx, q, cmp.Or(q.Limit, DefaultClientPage))
-}
-
-// AllClients is ListClients with one page of any size.
-func (s *Session) AllClients(ctx context.Context, q ClientQuery) ([]Client, error) {
-	page, err := s.findClients(ctx, q, math.MaxInt)
-	if err != nil {
-		return nil, err
-	}
-	return page.Clients, nil
-}
-
-func (s *Session) findClients(ctx context.Context, q ClientQuery, most int) (*ClientPage, error) {
 	known, _, err := s.resolve(ctx)
 	if err != nil {
 		return nil, err
@@ -149,7 +126,7 @@ func (s *Session) findClients(ctx context.Context, q ClientQuery, most int) (*Cl
 	err = s.editor.Walk(ctx, walk, func(p *rules.Profile) bool {
 		switch {
 		case !p.Exists():
-		case len(page.Clients) == most:
+		case q.Limit > 0 && len(page.Clients) == q.Limit:
 			page.Next = cursorAt(last)
 		default:
 			page.Clients, last = append(page.Clients, known.describe(p)), p.Client

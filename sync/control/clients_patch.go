@@ -50,11 +50,11 @@ func (l *Limit) UnmarshalJSON(data []byte) error {
 
 // A ClientPatch has the fields to change. One that is given as null, or as its zero value, is removed, and so is such a key of Limits.
 type ClientPatch struct {
-	Plan      Field[string]           `json:"plan,omitzero"`
-	Limits    Field[map[string]Limit] `json:"limits,omitzero"`
-	Anchor    Field[time.Time]        `json:"anchor,omitzero"`
-	Version   *int64                  `json:"version,omitempty"`
-	Scheduled Field[*Schedule]        `json:"scheduled,omitzero"`
+	Plan      Field[string]           `json:"plan"`
+	Limits    Field[map[string]Limit] `json:"limits"`
+	Anchor    Field[time.Time]        `json:"anchor"`
+	Version   *int64                  `json:"version"`
+	Scheduled Field[*Schedule]        `json:"scheduled"`
 }
 
 // A Field tells null from absent.
@@ -73,9 +73,6 @@ func (f *Field[T]) UnmarshalJSON(data []byte) error {
 	f.Given = true
 	return decoder.Decode(&f.Value)
 }
-
-// MarshalJSON implements json.Marshaler.
-func (f Field[T]) MarshalJSON() ([]byte, error) { return json.Marshal(f.Value) }
 
 func (r ClientRequest) asPatch() ClientPatch {
 	return ClientPatch{Given(r.Plan), Given(r.Limits), Given(r.Anchor), r.Version, Given(r.Scheduled)}
