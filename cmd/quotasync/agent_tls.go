@@ -37,17 +37,25 @@ func checkFlagsOf(cmd *cobra.Command, name, addr string, check func() error) err
 	if addr != "" {
 		return wrongUsage(check())
 	}
-	var idle []string
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		given := givenAs(flag)
-		if given != "" && strings.HasPrefix(flag.Name, name+"-") && (flag.Changed || flag.DefValue == "") {
-			idle = append(idle, given)
-		}
-	})
+	idle := givenFlags(cmd, name+"-")
 	if len(idle) > 0 {
 		return usageErrorf("%s: only for %s with --%s HOST:PORT", strings.Join(idle, ", "), withArticle[cmd.Name()], name)
 	}
 	return nil
+}
+
+// givenFlags names each flag with a prefix that was given a value, or the variable that holds its secret.
+func givenFlags(cmd *cobra.Command, prefix string) (given []string) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		switch file, isSecret := flag.Value.(*secretFile); {
+		case !strings.HasPrefix(flag.Name, prefix):
+		case isSecret && file.File != "", flag.Changed && flagText(flag) != "":
+			given = append(given, "--"+flag.Name)
+		case isSecret && file.Variable != "":
+			given = append(given, file.Variable)
+		}
+	})
+	return given
 }
 
 var withArticle = map[string]string{"agent": "an agent", "ledger": "a ledger"}

@@ -3,10 +3,10 @@ package main
 import (
 	"cmp"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/quotasync/quotasync/sync/hub/natsserver"
 )
@@ -32,16 +32,8 @@ func addListenFlags(cmd *cobra.Command) *natsserver.Config {
 // checkNATS validates the flags of whichever NATS the ledger has, and refuses those of the other.
 // The server is nil if the ledger connects to one elsewhere.
 func (f *ledgerFlags) checkNATS(cmd *cobra.Command) (*natsserver.Config, error) {
-	var ofClient, ofServer []string
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		switch given := givenAs(flag); {
-		case given == "":
-		case strings.HasPrefix(flag.Name, listenFlag):
-			ofServer = append(ofServer, given)
-		case strings.HasPrefix(flag.Name, "nats"):
-			ofClient = append(ofClient, given)
-		}
-	})
+	ofServer := givenFlags(cmd, listenFlag)
+	ofClient := slices.DeleteFunc(givenFlags(cmd, "nats"), func(name string) bool { return slices.Contains(ofServer, name) })
 	listens := f.listen.Addr != ""
 	if f.listen.Insecure && (!listens || f.listen.HasPasswords()) && !f.api.Exposed() { // no error: a shared setting may be meant for agents
 		slog.Warn("--insecure does nothing here: it is for --nats-listen without passwords, or --api off loopback without TLS")
@@ -63,16 +55,4 @@ func (f *ledgerFlags) checkNATS(cmd *cobra.Command) (*natsserver.Config, error) 
 		slog.Warn("without --seal-key-file, agents cannot put back the rules and plans if Redis loses them; make a key with 'quotasync keygen FILE'")
 	}
 	return f.listen, nil
-}
-
-// givenAs names a text flag that has a value, or the variable that holds its secret. Otherwise it returns "".
-func givenAs(flag *pflag.Flag) string {
-	file, isSecret := flag.Value.(*secretFile)
-	switch {
-	case isSecret && file.File == "":
-		return file.Variable
-	case isSecret || flagText(flag) != "":
-		return "--" + flag.Name
-	}
-	return ""
 }
