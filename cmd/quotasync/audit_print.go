@@ -55,7 +55,8 @@ type recordPrinter struct {
 const maxGathered = 100_000
 
 func (p *recordPrinter) gather(records []audit.Record) error {
-	if p.gathered = append(p.gathered, records...); len(p.gathered) < maxGathered {
+	p.gathered = append(p.gathered, records...)
+	if len(p.gathered) < maxGathered {
 		return nil
 	}
 	return p.printGathered()

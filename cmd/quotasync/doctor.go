@@ -87,7 +87,8 @@ func (f *doctorFlags) probes(cmd *cobra.Command) (_ *probes, err error) {
 		return nil, usageErrorf("--admin has %d ports, want at most %d: one agent asks the others, and --nats reaches every worker", len(admins), maxAdminPorts)
 	}
 	for i, addr := range admins {
-		if p.ports = append(p.ports, adminPort{addr, f.timeout}); p.ports[i].request(cmd.Context(), "") == nil {
+		p.ports = append(p.ports, adminPort{addr, f.timeout})
+		if p.ports[i].request(cmd.Context(), "") == nil {
 			return nil, usageErrorf("--admin: address %d is malformed, want HOST:PORT", i+1) // a URL may hold a password
 		}
 	}
@@ -140,7 +141,8 @@ func printDiagnosis(w io.Writer, report doctor.Report, columns int) {
 		if len(f.Where) > 0 {
 			text = doctor.Some(f.Where) + ": " + text
 		}
-		switch shown[f.Check]++; {
+		shown[f.Check]++
+		switch {
 		case shown[f.Check] == linesPerCheck+1:
 			row("", f.Check, "--json has more")
 		case shown[f.Check] > linesPerCheck:

@@ -100,11 +100,13 @@ func (p *probes) askPort(ctx context.Context, port *adminPort, seen doctor.Port)
 }
 
 func (p *probes) askNATS(ctx context.Context) (seen doctor.NATS) {
-	if seen = p.askServer(ctx); seen.Err != nil || !seen.Rights.Command {
+	seen = p.askServer(ctx)
+	if seen.Err != nil || !seen.Rights.Command {
 		return seen
 	}
 	session, err := bus.Dial(p.nats, p.prefix, "doctor") // NATS has refused the first one some subjects
-	if seen.Err = err; err == nil {
+	seen.Err = err
+	if err == nil {
 		defer session.Close()
 		seen.Survey = new(control.NewSession(session).Survey(ctx))
 	}

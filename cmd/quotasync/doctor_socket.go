@@ -23,7 +23,8 @@ func (p *probes) askSocket(ctx context.Context, s doctor.Socket) doctor.Socket {
 		return s
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", s.Path) // for its error, which an agentClient rewords
-	if s.Err = err; err != nil {
+	s.Err = err
+	if err != nil {
 		return s
 	}
 	conn.Close()

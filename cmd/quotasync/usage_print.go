@@ -56,7 +56,8 @@ func (e usageExport) header(withCredit bool) []string {
 	if e.query.Detail {
 		header = append(header, "plan", "period_start", "period_end", "period_final")
 	}
-	if header = append(header, "admitted", "refunded", "usage"); withCredit {
+	header = append(header, "admitted", "refunded", "usage")
+	if withCredit {
 		header = append(header, "credit")
 	}
 	return header
@@ -84,7 +85,8 @@ func (e usageExport) texts(cells []string, row *usage.Row) []string {
 func figure(amount bucket.Tokens) string { return strconv.FormatInt(int64(amount), 10) }
 
 func figures(cells []string, row *usage.Row, withCredit bool) []string {
-	if cells = append(cells, figure(row.Admitted), figure(row.Refunded), figure(row.Usage)); withCredit {
+	cells = append(cells, figure(row.Admitted), figure(row.Refunded), figure(row.Usage))
+	if withCredit {
 		cells = append(cells, figure(row.Credit))
 	}
 	return cells
@@ -139,7 +141,8 @@ func (e usageExport) eachLine(visit func(cells []string) error) error {
 		return err
 	}
 	err := e.eachRow(func(row *usage.Row) error {
-		if cells = cells[:0]; e.query.Daily {
+		cells = cells[:0]
+		if e.query.Daily {
 			cells = append(cells, row.Day)
 		}
 		return visit(figures(e.texts(cells, row), row, withCredit))

@@ -41,7 +41,8 @@ func judgeAgents(f *findings, d *deployment) {
 	for _, a := range live {
 		judgeTroubles(f, a)
 		judgeLink(f, d, a)
-		if regions[a.region] = true; a.rules != "" {
+		regions[a.region] = true
+		if a.rules != "" {
 			holders[a.rules] = append(holders[a.rules], a.name)
 		}
 		if !a.asked {
@@ -125,7 +126,8 @@ func judgeSilence(f *findings, d *deployment) {
 	drained, heardAt, cut := map[string]bool{}, map[string]time.Time{}, map[string]bool{}
 	for _, w := range d.workers {
 		for _, r := range w.Regions {
-			if drained[r.Name] = drained[r.Name] || r.Drained; r.HeardAt.After(heardAt[r.Name]) {
+			drained[r.Name] = drained[r.Name] || r.Drained
+			if r.HeardAt.After(heardAt[r.Name]) {
 				heardAt[r.Name] = r.HeardAt
 			}
 		}

@@ -30,7 +30,8 @@ func judgeGossip(f *findings, d *deployment) {
 		apart := split[a.region] != nil
 		for _, reason := range a.degraded {
 			outsiders := gossipSymptoms[0].shownBy(reason)
-			if apart = apart || outsiders; !outsiders || split[a.region] == nil {
+			apart = apart || outsiders
+			if !outsiders || split[a.region] == nil {
 				f.match(gossipSymptoms, a.name, reason)
 			}
 		}

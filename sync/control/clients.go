@@ -55,7 +55,8 @@ func (s *Session) writeClient(ctx context.Context, who Attribute, patch ClientPa
 	}
 	change, late := new(ClientChange), false
 	err = s.editProfile(ctx, clients[0], func(p *rules.Profile) error {
-		if change.Existed, late = p.Exists(), checked.hasHadItsTurn(p); late {
+		change.Existed, late = p.Exists(), checked.hasHadItsTurn(p)
+		if late {
 			change.Client = known.describe(p)
 			return nil
 		}

@@ -21,7 +21,8 @@ func (s *Session) backUpClients(ctx context.Context, b *Backup) error {
 		if p.Plan != "" {
 			b.Plans = append(b.Plans, rules.Assignment{Client: p.Client, Plan: p.Plan})
 		}
-		if p.Plan = ""; p.Exists() || p.Version != nil {
+		p.Plan = ""
+		if p.Exists() || p.Version != nil {
 			data, _ := json.Marshal(p) // it was read from the same forms
 			b.Clients = append(b.Clients, data)
 		}

@@ -54,7 +54,8 @@ func (k knownRules) checkRow(list *planlist.ClientList, row *planlist.Row) (err 
 	for i, text := range row.Limits {
 		if text != "" {
 			limit, err := k.checkLimit(row.Client, list.Rules[i], Limit(text))
-			if row.Limits[i] = string(limit); err != nil {
+			row.Limits[i] = string(limit)
+			if err != nil {
 				return err
 			}
 		}
@@ -85,7 +86,8 @@ func (s *Session) ImportClients(ctx context.Context, list *planlist.ClientList, 
 	}
 	s.client.OnProgress = progress
 	err := s.editor.EditAll(ctx, writes)
-	if s.client.OnProgress = nil; isConflict(err) {
+	s.client.OnProgress = nil
+	if isConflict(err) {
 		return nil, fmt.Errorf("nothing was imported:\n%w", err)
 	} else if err != nil {
 		return nil, explainCatalog(err)

@@ -194,7 +194,8 @@ func (c *checkedPatch) apply(p *rules.Profile, known knownRules, now time.Time) 
 		if scheduled.At.IsZero() {
 			scheduled.At = known.periodEnd(p, now)
 		}
-		if p.Scheduled = scheduled; scheduled.At.IsZero() {
+		p.Scheduled = scheduled
+		if scheduled.At.IsZero() {
 			return BadRequestError{errors.New("the client has no quota with a fixed window, and so no period that ends: give the scheduled change a time, as `at`")}
 		}
 	}

@@ -44,7 +44,8 @@ func (s *Session) reviewOwnLimits(ctx context.Context, running, next *rules.Set)
 			if errors.As(err, new(rules.KindError)) {
 				count, first = &refused, &firstRefused
 			}
-			if *count++; *count == 1 {
+			*count++
+			if *count == 1 {
 				*first = fmt.Sprintf("%s %s=%s: %v", o.Rule, p.Attribute, known.listed(p.Client), err)
 			}
 		}

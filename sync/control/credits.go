@@ -76,10 +76,11 @@ func (s *Session) AddCredit(ctx context.Context, who Attribute, r CreditRequest)
 		}
 	}
 	var repeat bool
-	stored := grant
+	var stored rules.Grant
 	err = s.editProfile(ctx, before.Client, func(p *rules.Profile) (err error) {
 		at := slices.IndexFunc(p.Grants, hasID(r.ID))
-		if repeat, stored = at >= 0, grant; repeat {
+		repeat, stored = at >= 0, grant
+		if repeat {
 			stored = p.Grants[at]
 			return checkRepeat(&stored, r)
 		}
@@ -155,7 +156,8 @@ func (s *Session) VoidCredit(ctx context.Context, who Attribute, id string) (*Cr
 			return NotFoundError{fmt.Errorf("%s has no grant with the id %s", p.Client, userfile.Quote(id))}
 		}
 		p.Grants = slices.Clone(p.Grants)
-		if repeat = !p.Grants[at].VoidedAt.IsZero(); !repeat {
+		repeat = !p.Grants[at].VoidedAt.IsZero()
+		if !repeat {
 			p.Grants[at].VoidedAt = now
 		}
 		voided = p.Grants[at]

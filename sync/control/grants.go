@@ -69,7 +69,8 @@ func withGrant(grants []rules.Grant, added rules.Grant) (kept, forgotten []rules
 			forgotten = append(forgotten, g)
 			continue
 		}
-		if kept = append(kept, g); g.Offered() && (g.ExpiresAt.IsZero() || g.ExpiresAt.After(now)) {
+		kept = append(kept, g)
+		if g.Offered() && (g.ExpiresAt.IsZero() || g.ExpiresAt.After(now)) {
 			open++
 		}
 	}

@@ -29,7 +29,8 @@ func (s *Session) Survey(ctx context.Context) (survey Survey) {
 	asking.Go(func() { survey.Workers, survey.WorkersErr = s.workers(ctx) })
 	asked := time.Now()
 	view, err := s.client.View(ctx)
-	if survey.RosterErr = err; err == nil {
+	survey.RosterErr = err
+	if err == nil {
 		survey.Roster, survey.Skew = &view, ledger.SkewOf(view.Now, asked, time.Now())
 	}
 	asking.Wait()

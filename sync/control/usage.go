@@ -26,7 +26,8 @@ type UsageQuery struct {
 
 // Checked returns the query with its period named, or why that cannot be read.
 func (q UsageQuery) Checked(now time.Time) (_ UsageQuery, err error) {
-	if q.Period = cmp.Or(q.Period, now.UTC().Format("2006-01")); usage.IsMoment(q.Period) {
+	q.Period = cmp.Or(q.Period, now.UTC().Format("2006-01"))
+	if usage.IsMoment(q.Period) {
 		_, err = usage.ParseMoment(q.Period)
 	} else {
 		_, err = usage.ParsePeriod(q.Period)

@@ -142,7 +142,8 @@ func (p *UsagePager) read(ctx context.Context, s *Session, q UsageQuery, series 
 		}
 	}
 	var now time.Time
-	if q.Period = series.Period; series.NowMS != 0 {
+	q.Period = series.Period
+	if series.NowMS != 0 {
 		now = time.UnixMilli(series.NowMS)
 	}
 	listing, err := s.usageAt(ctx, q, now)
