@@ -111,7 +111,7 @@ local function settle_ample(key, stored, limit, report)
   elseif log[1] and log[1] + period <= now then
     local window = { used = used, log = log }
     advance_state(window, limit)
-    used, log = window.used, window.log
+    used, log, notice_level = window.used, window.log, rearm_notice(limit, used, window.used, notice_level)
   end
 
   local accounts, owed, all_leased, told, first_boot, first_incarnation = rewrite_accounts(stored, offset + 1, homes, elapsed, used, limit, report)

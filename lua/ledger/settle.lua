@@ -51,7 +51,9 @@ local function advance(r, limit)
   local refilled = limit.algorithm == TOKEN_BUCKET and now > r.updated and refill(limit, now - r.updated) or 0
   local spilled = max(0, refilled - r.used)
   r.restored, r.gap_held = max(0, r.restored - refilled), max(0, r.gap_held - refilled)
+  local before = r.used
   advance_state(r, limit)
+  r.notice_level = rearm_notice(limit, before, r.used, r.notice_level)
   if limit.algorithm == FIXED_WINDOW and r.at < window_end(limit) + limit.after then -- a worker that knows no anchors may have set it
     r.at = window_end(limit)
   end

@@ -47,6 +47,15 @@ local function notice(left, burst, last_at, last_level, unnoticed)
   return true, 0, now, reached
 end
 
+---@param limit Limit
+---@param before Milli
+---@param used Milli
+---@param level integer
+---@return integer notice_level
+local function rearm_notice(limit, before, used, level)
+  return limit.algorithm == SLIDING_WINDOW and limit.period >= 60 * SECOND and used < before and min(level, LOW) or level
+end
+
 ---@param r Record
 ---@return boolean notify, Micros due_in
 local function notice_refund(r)

@@ -131,7 +131,9 @@ func (s *settlement) advance() {
 		s.spilled = max(0, refill-s.state.Used)
 		s.restored, s.gap.held = max(0, s.restored-refill), max(0, s.gap.held-refill) // as in what homes know of them
 	}
+	before := s.state.Used
 	s.state.Advance(&s.limit, s.now)
+	s.rearmNotice(before)
 	s.realign()
 	s.advanceFormer()
 	if s.state.Used == 0 {

@@ -150,6 +150,14 @@ func (s *settlement) notice(burst bucket.Tokens, held bucket.Milli) (notify bool
 	return true, 0
 }
 
+// rearmNotice has a sliding window that has freed tokens get a notice as soon as it is empty again. It carries no debt, so a token
+// that two regions take is never repaid. Its log frees at most bucket.MaxLog times a period, which for a long one is about once a second.
+func (s *settlement) rearmNotice(usedBefore bucket.Milli) {
+	if s.limit.Algorithm == bucket.SlidingWindow && s.limit.Period >= bucket.Minute && s.state.Used < usedBefore {
+		s.noticeLevel = min(s.noticeLevel, levelLow)
+	}
+}
+
 // noticeRefund is notice for a refund or the end of holds, which other regions' copies lack.
 func (s *settlement) noticeRefund() (notify bool, dueIn bucket.Micros) {
 	if dueIn = s.noticeAt + refundNoticeEvery - s.now; dueIn > 0 {
