@@ -206,9 +206,7 @@ func (b *Bucket) spend(m Moment, at bucket.Micros, cost bucket.Tokens) {
 func (b *Bucket) Refund(m Moment, tokens bucket.Tokens) {
 	b.note(m)
 	b.totals.Refunded += tokens
-	if b.own.Refund(tokens.Milli()); b.own.Used == 0 && b.policy.Algorithm == bucket.TokenBucket {
-		b.full = fullSpan{from: m.Mono}
-	}
+	b.lowerOwn(m, b.own.Used-tokens.Milli())
 	b.former.Add(-tokens.Milli())
 	b.hinted = min(b.hinted, b.own.Used)
 	if b.global != nil {
