@@ -228,3 +228,44 @@ func TestAPeekFollowsTheAgentsOwnAdmissionsAfterALull(t *testing.T) {
 	expect(t, "the wait of a quiet request", s.ask(next(home), 3, "user=ann").waited, 0)
 	expect(t, "left", s.ask(next(home), 0, "user=ann").Remaining, 597)
 }
+
+func TestAdmissionsReachAHomeWhoseAnswerToAProbeIsLost(t *testing.T) {
+	s, home := lent(t, "limit: 600/day")
+	s.settle()
+	lost := 0
+	s.hooks.peer = func(message *wire.PeerMessage) {
+		if message.Result != nil && lost == 0 {
+			message.Result.Serial = 0
+			lost++
+		}
+	}
+	expect(t, "the wait of a quiet request", s.ask(next(home), 15, "user=ann").waited, 0)
+	s.wait(second)
+	expect(t, "answers lost", lost, 1)
+	expect(t, "recorded", s.recorded("user=ann"), 15)
+}
+
+func TestAnAskWhoseAnswerIsLostDoesNotHoldUpItsKeyForGood(t *testing.T) {
+	s := tell(t, fourAgents, "name: r, by: [user], limit: 20/h")
+	s.settle()
+	s.ask(us, 1, "user=ann")
+	home, lost := s.home("user=ann"), 0
+	s.hooks.peer = func(message *wire.PeerMessage) {
+		if message.Answer != nil && lost == 0 {
+			message.Answer.ID = 0
+			lost++
+		}
+	}
+	asker, boot := s.agent(next(home)), s.agent(home).boot
+	whileTheHomeTalks := func(span bucket.Micros) *answer {
+		a := s.send(next(home), s.request(1, "user=ann"))
+		for range span / millisecond {
+			asker.engine.HearPeer(asker.now(), boot, &wire.PeerMessage{Ping: 1})
+			s.wait(millisecond)
+		}
+		return s.await(a)
+	}
+	between(t, "the wait for the lost answer", whileTheHomeTalks(2*second).waited, 60*millisecond, 70*millisecond)
+	between(t, "the next wait", whileTheHomeTalks(second).waited, 1, millisecond)
+	expect(t, "failovers", asker.engine.Stats(asker.now()).Failovers, 0)
+}

@@ -201,15 +201,12 @@ func (ps *peers) recipientOf(m home.Moment, rb *remote) *peer {
 
 // probe has a home show that it lives. Its host may have died unheard, and admissions that have not left can still go to the next home.
 func (ps *peers) probe(now bucket.Micros, p *peer) {
-	if p.probed {
+	if now < p.probeAt {
 		return
 	}
-	p.probed = true
-	serial := ps.await(now, p, 0, func(at bucket.Micros, result *wire.Result) {
-		p.probed = false
-		if result != nil {
-			p.aliveAt = max(p.aliveAt, now)
-		}
+	p.probeAt = now + stallAfter // by when it has stalled, or else the answer went with a connection
+	serial := ps.await(now, p, 0, func(at bucket.Micros, _ *wire.Result) {
+		p.probeAt = 0
 		ps.sendAllSpending(at)
 	})
 	ps.world.SendPeer(p.boot, &wire.PeerMessage{Spending: &wire.Spending{Serial: serial}})
@@ -226,7 +223,6 @@ func (ps *peers) sendParcel(now bucket.Micros, p *parcel) {
 	p.message.Serial = ps.await(now, p.to, 0, func(at bucket.Micros, result *wire.Result) {
 		if result != nil {
 			ps.delays.note(at, at-now)
-			p.to.aliveAt = max(p.to.aliveAt, now)
 		}
 		ps.setLender(p.to.boot, result != nil && result.Allowed)
 		for i, rb := range p.remotes {

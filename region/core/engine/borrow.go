@@ -18,7 +18,8 @@ type ask struct {
 	// parked means that the home has it waiting for the ledger.
 	parked bool
 	// early means that it went ahead of admissions, and serves only to time the home's silence.
-	early bool
+	early    bool
+	deadline timer
 }
 
 // remoteOf finds or makes a claim's remote in its locked shard.
@@ -122,6 +123,8 @@ func (ps *peers) sendAsk(m home.Moment, to *peer, message wire.Ask, sent ask) (s
 	rb.asks, rb.asked = rb.asks+1, rb.asked+sent.firm
 	ps.counters.asks.Add(1)
 	to.asks[message.ID] = &sent
+	// A home that goes on talking is not failed over from, though its answer may have gone with a connection.
+	ps.agenda.start(&sent.deadline, m.Mono+sent.policy.Wait+ps.patience()+stallAfter, func(bucket.Micros) { ps.abandonAsk(to, message.ID) })
 	to.unanswered++
 	if to.unanswered == 1 && !to.suspect {
 		ps.watch(m.Mono, to, 0)
@@ -135,6 +138,7 @@ func (ps *peers) sendAsk(m home.Moment, to *peer, message wire.Ask, sent ask) (s
 func (ps *peers) closeAsk(p *peer, serial int64) {
 	a := p.asks[serial]
 	delete(p.asks, serial)
+	ps.agenda.stop(&a.deadline)
 	rb := a.remote
 	rb.asks, rb.asked = rb.asks-1, rb.asked-a.firm
 	if a.parked {
@@ -143,6 +147,14 @@ func (ps *peers) closeAsk(p *peer, serial int64) {
 		p.unanswered--
 	}
 	ps.agenda.addLine(&rb.line)
+}
+
+func (ps *peers) abandonAsk(p *peer, serial int64) {
+	rb := p.asks[serial].remote
+	rb.shard.mu.Lock()
+	defer rb.shard.mu.Unlock()
+	rb.peekSent = 0
+	ps.closeAsk(p, serial)
 }
 
 func (ps *peers) hearAnswer(now bucket.Micros, from int64, answer *wire.Answer) {

@@ -19,6 +19,7 @@ const (
 
 // A call is a message that awaits its result. then is given nil if there will be none.
 type call struct {
+	sent     bucket.Micros
 	then     func(now bucket.Micros, result *wire.Result)
 	deadline timer
 }
@@ -73,7 +74,7 @@ func (ps *peers) call(now bucket.Micros, p *peer, message *wire.PeerMessage, the
 
 // await returns the serial for a message whose result is to be given to then.
 func (ps *peers) await(now bucket.Micros, p *peer, patience bucket.Micros, then func(bucket.Micros, *wire.Result)) (serial int64) {
-	serial, c := ps.nextSerial(), &call{then: then}
+	serial, c := ps.nextSerial(), &call{sent: now, then: then}
 	if p.calls == nil {
 		p.calls = map[int64]*call{}
 	}
@@ -96,6 +97,8 @@ func (ps *peers) endCall(now bucket.Micros, p *peer, serial int64, result *wire.
 	ps.agenda.stop(&c.deadline)
 	if result == nil {
 		ps.world.SendPeer(p.boot, &wire.PeerMessage{Cancel: serial})
+	} else {
+		p.aliveAt = max(p.aliveAt, c.sent)
 	}
 	c.then(now, result)
 }

@@ -57,9 +57,8 @@ type peer struct {
 	unanswered int
 	// heard counts its messages.
 	heard int64
-	// aliveAt is the sending of the latest message that it has answered. probed means that one is out to renew that.
-	aliveAt bucket.Micros
-	probed  bool
+	// aliveAt is the sending of the latest message that it has answered. No probe to renew that leaves before probeAt.
+	aliveAt, probeAt bucket.Micros
 	// timer is its watchdog, or for a suspect its next ping.
 	timer timer
 	// holds is as in a Member. A suspect that has stalled is not asked about holds either.
@@ -265,10 +264,6 @@ func (ps *peers) keepPinging(now bucket.Micros, p *peer) {
 func (ps *peers) abandon(p *peer) {
 	ps.agenda.stop(&p.timer)
 	for _, serial := range slices.Sorted(maps.Keys(p.asks)) {
-		rb := p.asks[serial].remote
-		rb.shard.mu.Lock()
-		rb.peekSent = 0
-		ps.closeAsk(p, serial)
-		rb.shard.mu.Unlock()
+		ps.abandonAsk(p, serial)
 	}
 }
