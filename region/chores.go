@@ -3,6 +3,8 @@ package region
 import (
 	"context"
 	"time"
+
+	"github.com/quotasync/quotasync/sync/bus"
 )
 
 // choreEvery is a multiple of the engine's tick. Waking the process is most of what an idle agent costs, so the chores share that tick's.
@@ -22,16 +24,7 @@ func (a *Agent) runChores(ctx context.Context) {
 
 // awaitChore sleeps until the chores are next due, and reports whether that came before ctx ended.
 func (a *Agent) awaitChore(ctx context.Context) bool {
-	sleep(ctx, choreEvery-time.Since(a.world.started)%choreEvery)
-	return ctx.Err() == nil
-}
-
-// sleep ends early if ctx does.
-func sleep(ctx context.Context, span time.Duration) {
-	select {
-	case <-time.After(span):
-	case <-ctx.Done():
-	}
+	return bus.Pause(ctx, choreEvery-time.Since(a.world.started)%choreEvery)
 }
 
 // poll waits until done or until ctx ends, and reports which.

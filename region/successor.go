@@ -14,6 +14,7 @@ import (
 	"github.com/quotasync/quotasync/region/cluster/takeover"
 	"github.com/quotasync/quotasync/region/core/engine"
 	"github.com/quotasync/quotasync/region/door/socket"
+	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
@@ -66,7 +67,7 @@ func (a *Agent) awaitSuccessor(ctx context.Context) {
 	for ctx.Err() == nil {
 		conn, err := a.control.AcceptUnix()
 		if err != nil {
-			sleep(ctx, time.Second) // descriptors or memory may be short
+			bus.Pause(ctx, time.Second) // descriptors or memory may be short
 			continue
 		}
 		if err := a.handOver(ctx, conn); err != nil {

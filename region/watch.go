@@ -7,6 +7,7 @@ import (
 	"github.com/quotasync/quotasync/bucket"
 	"github.com/quotasync/quotasync/region/door"
 	"github.com/quotasync/quotasync/region/observe/overview"
+	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
@@ -39,7 +40,7 @@ func (a *Agent) runWatch(ctx context.Context) error {
 		for ctx.Err() == nil {
 			a.overview.Tick()
 			a.recentFaults() // so that each is dated, whether or not anybody looks
-			sleep(ctx, time.Second+time.Millisecond-time.Duration(a.ledgerTime().Nanosecond()))
+			bus.Pause(ctx, time.Second+time.Millisecond-time.Duration(a.ledgerTime().Nanosecond()))
 		}
 	})
 	return nil

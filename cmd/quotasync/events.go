@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/control"
 	"github.com/quotasync/quotasync/sync/hub/events"
 )
@@ -118,10 +119,7 @@ func followEvents(ctx context.Context, c hubCall, after string) error {
 			}
 		}
 		if !page.More {
-			select {
-			case <-time.After(followEvery):
-			case <-ctx.Done():
-			}
+			bus.Pause(ctx, followEvery)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/quotasync/quotasync/bucket/rules"
+	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/hub/bans"
 )
 
@@ -74,10 +75,7 @@ func (s *Session) AwaitReset(ctx context.Context, patience time.Duration) (*Deli
 		if len(d.Lagging) == 0 || !view.Now.Before(last) {
 			return d, nil
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done(): // which fails the view
-		}
+		bus.Pause(ctx, pause) // if ctx ends, the view fails
 		view, err = s.client.View(ctx)
 	}
 	return nil, fmt.Errorf("the reset was made, but the wait for the agents failed: %w", err)

@@ -5,9 +5,9 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/quotasync/quotasync/bucket/rules"
+	"github.com/quotasync/quotasync/sync/bus"
 	"github.com/quotasync/quotasync/sync/uplink"
 	"github.com/quotasync/quotasync/sync/wire"
 )
@@ -36,10 +36,7 @@ func (a *Aggregator) BucketStates(ctx context.Context, keys []string) []BucketSt
 	a.mu.Unlock()
 	message := ask{Version: messageVersion, From: a.config.Boot, Serial: serial, Keys: keys}
 	if welcome && a.config.Publish(askSubject(a.config.Prefix), wire.EncodeJSON(message)) == nil {
-		select {
-		case <-time.After(a.config.Wait):
-		case <-ctx.Done():
-		}
+		bus.Pause(ctx, a.config.Wait)
 	}
 	found := a.inspect(keys)
 	a.mu.Lock()

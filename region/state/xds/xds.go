@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quotasync/quotasync/bucket/rules"
+	"github.com/quotasync/quotasync/sync/bus"
 )
 
 const typeURL = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig"
@@ -120,7 +121,7 @@ func (c *Client) run(ctx context.Context) {
 			c.log.Warn("no stream from the xDS server; will keep trying", "error", cause)
 			c.logged = cause
 		}
-		sleep(ctx, pause/2+rand.N(pause/2))
+		bus.Pause(ctx, pause/2+rand.N(pause/2))
 	}
 }
 
@@ -159,7 +160,7 @@ func (c *Client) follow(ctx context.Context) error {
 			accepted = response.VersionInfo
 		}
 		if repeated && refusal != nil {
-			sleep(ctx, repeatPause)
+			bus.Pause(ctx, repeatPause)
 		}
 	}
 }
@@ -182,11 +183,4 @@ func (c *Client) take(response *discovery.DiscoveryResponse) error {
 	})
 	c.markTried()
 	return err
-}
-
-func sleep(ctx context.Context, pause time.Duration) {
-	select {
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
 }

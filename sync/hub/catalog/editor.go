@@ -81,8 +81,8 @@ func (e *Editor) change(ctx context.Context, build func() (proposal, error)) err
 			return errors.New("other changes kept coming first, so this one was not made: try again")
 		}
 		if longest := backoff(attempt, time.Since(started)); longest > 0 {
-			if err := pause(ctx, rand.N(longest)); err != nil {
-				return err
+			if !bus.Pause(ctx, rand.N(longest)) {
+				return ctx.Err()
 			}
 			if err := e.Refresh(ctx); err != nil {
 				return err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/quotasync/quotasync/bucket/rules"
+	"github.com/quotasync/quotasync/sync/bus"
 )
 
 const (
@@ -55,8 +56,8 @@ func (e *Editor) Refresh(ctx context.Context) error {
 		if ahead := view.agentAhead(); ahead >= 0 && time.Since(started) > restoreWait {
 			return fmt.Errorf("the ledger has lost data that agent %s holds, and has not got it back yet: see that agent's log", view.Agents[ahead])
 		}
-		if err := pause(ctx, view.rest()); err != nil {
-			return err
+		if !bus.Pause(ctx, view.rest()) {
+			return ctx.Err()
 		}
 	}
 }
@@ -74,15 +75,6 @@ func (v View) rest() time.Duration {
 	return lookEvery + time.Duration(len(v.Agents)+v.Unlisted)*50*time.Microsecond
 }
 
-func pause(ctx context.Context, span time.Duration) error {
-	select {
-	case <-time.After(span):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // Silent reports whether an agent has missed many heartbeats.
 func (v View) Silent(a Agent) bool { return v.Now.Sub(a.HeardAt) > silentAfter }
 
@@ -98,8 +90,8 @@ func (e *Editor) Wait(ctx context.Context, timeout time.Duration) (View, error) 
 		if err != nil || time.Since(started) >= timeout || !slices.ContainsFunc(view.Agents, func(a Agent) bool { return a.Lags(e.Head.Mark) }) {
 			return view, err
 		}
-		if err := pause(ctx, view.rest()); err != nil {
-			return view, err
+		if !bus.Pause(ctx, view.rest()) {
+			return view, ctx.Err()
 		}
 	}
 }
@@ -185,8 +177,8 @@ func (e *Editor) outline(ctx context.Context, agent Agent) ([]byte, error) {
 		if err != nil || len(a.Data) > 0 || time.Since(started) > CheckInEvery {
 			return a.Data, err
 		}
-		if err := pause(ctx, lookEvery); err != nil {
-			return nil, err
+		if !bus.Pause(ctx, lookEvery) {
+			return nil, ctx.Err()
 		}
 	}
 }

@@ -102,7 +102,7 @@ func (w *Webhook) Run(ctx context.Context, log *Log) {
 			sending.Go(func() {
 				retryAfter, err := w.send(ctx, keys, p.json)
 				if attempts <- (attempt{p, retryAfter, err}); err != nil {
-					pause(ctx, laneRest)
+					bus.Pause(ctx, laneRest)
 				}
 				freed <- struct{}{}
 			})
@@ -120,13 +120,6 @@ func (w *Webhook) Run(ctx context.Context, log *Log) {
 	}
 	if len(outcomes) > 0 {
 		w.exchange(log, outcomes, 0, 0)
-	}
-}
-
-func pause(ctx context.Context, span time.Duration) {
-	select {
-	case <-time.After(span):
-	case <-ctx.Done():
 	}
 }
 

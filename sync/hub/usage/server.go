@@ -123,12 +123,7 @@ func (s *Server) read(ctx context.Context, q *query) (piece, error) {
 
 // KeepUp compacts old usage, in turn with other servers, until ctx ends.
 func (s *Server) KeepUp(ctx context.Context, logger *slog.Logger) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(upkeepPoll):
-		}
+	for bus.Pause(ctx, upkeepPoll) {
 		if err := s.Tend(ctx); err != nil && ctx.Err() == nil {
 			logger.Warn("could not compact old usage; trying again in an hour", "error", err)
 		}
