@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,11 +21,8 @@ func trailCommand(cmd *cobra.Command, run func(*audit.Trail, *hubLink) error) *c
 	domain := cmd.Flags().String("domain", "", "JetStream `domain` that has the stream, if --nats is a leaf node")
 	addJSONFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
-		if err := link.check(); err != nil {
+		if err := cmp.Or(link.check(), checkTimeoutFlag(cmd)); err != nil {
 			return err
-		}
-		if *timeout <= 0 {
-			return usageErrorf("--timeout is %v, want more than 0s", *timeout)
 		}
 		trail, err := audit.Dial(audit.Place{NATS: link.endpoint, Prefix: link.prefix, Domain: *domain, Timeout: *timeout})
 		if err != nil {

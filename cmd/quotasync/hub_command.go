@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/user"
@@ -40,7 +41,7 @@ func onClient(run func(context.Context, hubCall, control.Attribute) error) func(
 // runner returns a RunE. What a command's Args and PreRunE refuse is refused before it connects.
 func (l *hubLink) runner(run func(context.Context, hubCall) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		if err := l.check(); err != nil {
+		if err := cmp.Or(l.check(), checkTimeoutFlag(cmd)); err != nil {
 			return err
 		}
 		return l.withSession(cmd, func(s *control.Session) error { return run(cmd.Context(), hubCall{s, cmd, args}) })
@@ -73,4 +74,12 @@ func operator() string {
 		return me.Username + "@" + host
 	}
 	return host
+}
+
+// checkTimeoutFlag refuses a timeout that no answer could meet, if cmd has that flag.
+func checkTimeoutFlag(cmd *cobra.Command) error {
+	if timeout, err := cmd.Flags().GetDuration("timeout"); err == nil && timeout <= 0 {
+		return usageErrorf("--timeout is %v, want more than 0s", timeout)
+	}
+	return nil
 }

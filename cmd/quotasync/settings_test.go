@@ -171,6 +171,7 @@ func TestWhatWouldDoNothingIsWarnedOf(t *testing.T) {
 	// Each of these then fails for lack of a server, or of a valid setting.
 	for line, want := range map[string]string{
 		"reset --rule= user=ann":                                           "--rule is empty",
+		"inspect a=b --nats nats://127.0.0.1:1 --timeout 0":                "--timeout is 0s",
 		"plan set a=b pro --wait-timeout 1s":                               "--wait-timeout does nothing without --wait",
 		"bench --protocol none --domain d":                                 "--domain does nothing without --protocol grpc",
 		"bench --protocol none --pattern hot --keys 5":                     "--keys does nothing",
