@@ -113,7 +113,8 @@ func (s *State) Refund(amount Milli) {
 		last := &s.Log[len(s.Log)-1]
 		taken := min(amount, last.Amount)
 		amount -= taken
-		if last.Amount -= taken; last.Amount == 0 {
+		last.Amount -= taken
+		if last.Amount == 0 {
 			s.Log = s.Log[:len(s.Log)-1]
 		}
 	}
@@ -128,7 +129,8 @@ func (s *State) Forgive(amount Milli) {
 	for ; gone < len(s.Log) && s.Log[gone].Amount <= amount; gone++ {
 		amount -= s.Log[gone].Amount
 	}
-	if s.Log = slices.Delete(s.Log, 0, gone); len(s.Log) > 0 {
+	s.Log = slices.Delete(s.Log, 0, gone)
+	if len(s.Log) > 0 {
 		s.Log[0].Amount -= amount
 	}
 }
@@ -146,7 +148,8 @@ func (s *State) Wait(l *Limit, now Micros, want Milli) Micros {
 		return s.At - now
 	case l.Algorithm == SlidingWindow:
 		for _, entry := range s.Log {
-			if short -= entry.Amount; short <= 0 {
+			short -= entry.Amount
+			if short <= 0 {
 				return entry.At + l.Period - now
 			}
 		}

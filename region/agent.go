@@ -178,7 +178,8 @@ func (a *Agent) lockState(context.Context) (err error) {
 		return nil
 	}
 	if folder := a.predecessor.take(takeover.StateFolder); folder != nil {
-		if a.journal = journal.Inherit(a.config.StateDir, folder, a.log); a.journal != nil {
+		a.journal = journal.Inherit(a.config.StateDir, folder, a.log)
+		if a.journal != nil {
 			a.predecessor.sharesState = true
 			return nil
 		}

@@ -97,7 +97,8 @@ func (c *Config) complete() (err error) {
 	c.Region, c.Logger = cmp.Or(c.Region, DefaultRegion), cmp.Or(c.Logger, slog.Default())
 	c.MaxKeys = cmp.Or(c.MaxKeys, engine.DefaultMaxKeys)
 	c.Prefix, err = wire.ParsePrefix(string(cmp.Or(c.Prefix, wire.DefaultPrefix)))
-	if c.NATS.Tally = new(bus.Tally); c.NATS.Given() {
+	c.NATS.Tally = new(bus.Tally)
+	if c.NATS.Given() {
 		err = errors.Join(err, c.NATS.Check())
 	}
 	if c.followsRules() && c.Rules != nil {

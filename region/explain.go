@@ -48,7 +48,8 @@ func (a *Agent) serveExplain(request *fasthttp.Request, response *fasthttp.Respo
 	reply := Explained{Rules: explanations}
 	if err != nil {
 		reply.Error = err.Error()
-		if response.SetStatusCode(fasthttp.StatusBadRequest); errors.Is(err, door.ErrNoRules) {
+		response.SetStatusCode(fasthttp.StatusBadRequest)
+		if errors.Is(err, door.ErrNoRules) {
 			response.SetStatusCode(fasthttp.StatusServiceUnavailable)
 		}
 	}
@@ -65,7 +66,8 @@ func (a *Agent) LookUp(ctx context.Context, body []byte) ([]page.Finding, error)
 	findings, byKey := make([]page.Finding, len(explanations)), map[string]*page.Finding{}
 	var keys []string
 	for i, e := range explanations {
-		if findings[i].Explanation = e; e.Key == "" {
+		findings[i].Explanation = e
+		if e.Key == "" {
 			continue
 		}
 		keys, byKey[e.Key] = append(keys, e.Key), &findings[i]

@@ -27,7 +27,8 @@ func (a *Agent) listen(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if a.listeners = append(a.listeners, a.socket); c.Listen == "" {
+	a.listeners = append(a.listeners, a.socket)
+	if c.Listen == "" {
 		return nil
 	}
 	var port net.Listener

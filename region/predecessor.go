@@ -220,7 +220,8 @@ func (a *Agent) hearPredecessor(p *predecessor) {
 	defer p.link.Close()
 	for p.err == nil && !p.done {
 		var frame takeover.Frame
-		if frame, p.err = p.link.Receive(); p.err == nil {
+		frame, p.err = p.link.Receive()
+		if p.err == nil {
 			p.err = a.inherit(p, frame)
 			takeover.CloseAll(frame.Files)
 		}

@@ -38,7 +38,8 @@ func (a *Agent) learnQuotas(ctx context.Context) (await func()) {
 	a.loops.Go(func() { a.followQuotas(ctx, prefetch) })
 	return func() {
 		err := context.DeadlineExceeded
-		if pollFor(ctx, quotaWait, func() bool { return len(enough) > 0 || a.ledgerAway() }); len(enough) > 0 {
+		pollFor(ctx, quotaWait, func() bool { return len(enough) > 0 || a.ledgerAway() })
+		if len(enough) > 0 {
 			err = <-enough
 		}
 		if err != nil {

@@ -49,7 +49,8 @@ func (a *Agent) hearPeer(from int64, message *wire.PeerMessage) {
 	defer a.routes.cutover.RUnlock()
 	forHome := message.Ask != nil || message.Adjust != nil || message.Handover != nil || message.Ping != 0 || message.Call != nil || message.Spending != nil
 	if successor := a.routes.successor.Load(); successor != nil && (forHome || message.Settle != nil || message.Cancel != 0) {
-		if successor.send(from, message); forHome {
+		successor.send(from, message)
+		if forHome {
 			return
 		}
 	}

@@ -102,7 +102,8 @@ func (a *Agent) awaitCatalog(ctx context.Context) error {
 func (a *Agent) ledgerAway() bool { return a.stats().FlushLag.Duration() > ledgerSilence }
 
 func (a *Agent) awaitPlans(ctx context.Context) {
-	if pollFor(ctx, catalogWait, func() bool { return a.catalog.Loaded() || a.ledgerAway() }); !a.catalog.Loaded() {
+	pollFor(ctx, catalogWait, func() bool { return a.catalog.Loaded() || a.ledgerAway() })
+	if !a.catalog.Loaded() {
 		a.log.Warn("starting without the ledger's latest rules, plans and overrides, which are still on their way")
 	}
 }

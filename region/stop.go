@@ -53,7 +53,8 @@ func (a *Agent) stop(ctx context.Context) {
 			a.log.Warn("stopping with usage that the ledger has not acknowledged", "kept_in_journal", a.journal != nil)
 		}
 	}
-	if ending.Wait(); a.journal != nil {
+	ending.Wait()
+	if a.journal != nil {
 		a.journal.Close()
 	}
 	if a.successor != nil {

@@ -174,7 +174,8 @@ func (a *Agent) hearSuccessor(s *successor) {
 	defer close(s.gone)
 	for s.err == nil {
 		var frame takeover.Frame
-		if frame, s.err = s.Receive(); s.err != nil {
+		frame, s.err = s.Receive()
+		if s.err != nil {
 			return
 		}
 		takeover.CloseAll(frame.Files)
@@ -187,7 +188,8 @@ func (a *Agent) hearSuccessor(s *successor) {
 			signal(s.cancelled)
 		case takeover.KindSettle:
 			var settle takeover.Settle
-			if s.err = frame.JSON(&settle); s.err == nil {
+			s.err = frame.JSON(&settle)
+			if s.err == nil {
 				a.filter.Settle(settle.Lease, settle.Used, settle.Denied)
 			}
 		case takeover.KindPeer:
@@ -274,7 +276,8 @@ func (a *Agent) copyBuckets(ctx context.Context, s *successor) (err error) {
 		a.feed.mu.Lock()
 		changes := a.successorChanges(a.engine.Changes(a.world.now()))
 		a.feed.mu.Unlock()
-		if send(changes); len(changes) == 0 {
+		send(changes)
+		if len(changes) == 0 {
 			err = s.sync(ctx, syncWait) // so that requests never wait for an agent that has been stuck for long
 		}
 		if late := time.Since(began) - warmUp; late < 0 {
@@ -374,7 +377,8 @@ func (a *Agent) bequeath(ctx context.Context, s *successor) {
 		a.engine.TrackChanges(true) // as the successor may repeat these reports
 		a.engine.JournalAll(a.world.now(), func(entries []wire.JournalEntry) {
 			for _, entry := range entries {
-				if entry.Orphan = true; entry.Totals != entry.Acked {
+				entry.Orphan = true
+				if entry.Totals != entry.Acked {
 					s.Send(takeover.KindEntry, entry.Append(nil))
 				}
 			}

@@ -79,7 +79,8 @@ func (r *Rule) offerCredit(v *view, into *bucket.Request) {
 func (r *Rule) Credits() bool { return r.credits }
 
 func (p *parser) credits(d *draft, f fields) {
-	if d.credits = p.boolean(f["credits"], "credits"); !d.credits {
+	d.credits = p.boolean(f["credits"], "credits")
+	if !d.credits {
 		return
 	}
 	switch {

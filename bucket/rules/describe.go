@@ -40,7 +40,8 @@ func NewDescriber(set *Set) *Describer {
 	secrets := slices.Collect(maps.Keys(d.set.sensitive))
 	for _, rule := range d.set.rules {
 		if rule.match.captures() > 0 {
-			if d.captures = true; slices.ContainsFunc(secrets, rule.capturesName) {
+			d.captures = true
+			if slices.ContainsFunc(secrets, rule.capturesName) {
 				d.secretive = append(d.secretive, rule)
 			}
 		}
@@ -121,7 +122,8 @@ func (d *Describer) maskedPath(v *view) []byte {
 	var secrets []capture
 	for _, rule := range d.secretive {
 		for pattern := range rule.match.patterns() {
-			if v.captured = 0; pattern.matches(v.normal[pathKind], v) || len(v.slashedPath) > 0 && pattern.matches(v.slashedPath, v) {
+			v.captured = 0
+			if pattern.matches(v.normal[pathKind], v) || len(v.slashedPath) > 0 && pattern.matches(v.slashedPath, v) {
 				for _, c := range v.captures[:v.captured] {
 					if d.set.sensitive[c.segment.name] {
 						secrets = append(secrets, c)

@@ -51,7 +51,8 @@ func (x digestIndex) seal() {
 func (t *digestTable) cellOf(tail digestTail) *digestCell {
 	i := int(uint64(binary.LittleEndian.Uint32(tail[:])) * uint64(len(t.cells)) >> 32)
 	for t.cells[i].number != 0 && t.cells[i].tail != tail {
-		if i++; i == len(t.cells) {
+		i++
+		if i == len(t.cells) {
 			i = 0
 		}
 	}

@@ -56,7 +56,8 @@ func (p *parser) measure(n *yaml.Node, sizes map[*yaml.Node]int) int {
 			return -1
 		}
 		p.aliasedNodes[n.Alias] = true
-		if p.aliased += size; p.aliased > maxAliasedNodes {
+		p.aliased += size
+		if p.aliased > maxAliasedNodes {
 			p.fail(n, "aliases expand to more than %d values", maxAliasedNodes)
 			return -1
 		}
@@ -91,7 +92,8 @@ func (r *jsonReader) node() *yaml.Node {
 	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}
 	switch token := token.(type) {
 	case json.Delim:
-		if n.Kind = yaml.SequenceNode; token == '{' {
+		n.Kind = yaml.SequenceNode
+		if token == '{' {
 			n.Kind = yaml.MappingNode
 		}
 		for r.More() {

@@ -105,7 +105,8 @@ func (n *descriptorNode) child(entry Attribute) *descriptorNode {
 func (d *domain) find(entries []Attribute) (n *descriptorNode, pooled bool) {
 	n = &d.root
 	for _, entry := range entries {
-		if n = n.child(entry); n == nil {
+		n = n.child(entry)
+		if n == nil {
 			return nil, false
 		}
 		pooled = pooled || n.pooled

@@ -198,7 +198,8 @@ func (s *Set) envoyChildAt(name, key string, attributes map[string]string) (Chil
 		}
 		all := maps.Clone(child.Attributes)
 		maps.Insert(all, maps.All(attributes))
-		if child.Place = s.fit(l, all).place(); child.Key != key {
+		child.Place = s.fit(l, all).place()
+		if child.Key != key {
 			child.Place = Place{Rule: name, Key: key, Limit: UnknownLimit, Source: "it has changed, or the call overrides it"}
 		}
 		return child, true

@@ -51,7 +51,8 @@ func (s *Set) Explain(attrs []Attribute, cost bucket.Tokens) []Explanation {
 			e.Why = "excepted, as " + s.explainClause(rule.except[holding], &v)
 		case lacksAttribute:
 			e.Why = fmt.Sprintf("the request has no %s to pick a bucket by", v.firstAbsent(rule.keyParts).name)
-			if e.Refuses = rule.refusesMissing(); e.Refuses {
+			e.Refuses = rule.refusesMissing()
+			if e.Refuses {
 				e.Why += ", which the rule requires"
 			}
 		case applies:
@@ -174,7 +175,8 @@ func (t Terms) MarshalJSON() ([]byte, error) { return json.Marshal(termsJSON{t.P
 func (t *Terms) UnmarshalJSON(data []byte) error {
 	var read termsJSON
 	err := json.Unmarshal(data, &read)
-	if t.Policy = read.Policy; err == nil && read.Zone != "" {
+	t.Policy = read.Policy
+	if err == nil && read.Zone != "" {
 		t.Zone, err = time.LoadLocation(read.Zone)
 	}
 	return err

@@ -97,7 +97,8 @@ func NameTenant(by []string, tenant string) string {
 		return tenant
 	}
 	for i, name := range names {
-		if names[i] = "no " + name; values[i] != "" {
+		names[i] = "no " + name
+		if values[i] != "" {
 			names[i] = name + "=" + Client{name, values[i]}.Shown()
 		}
 	}

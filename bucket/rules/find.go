@@ -47,7 +47,8 @@ func (s *Set) placeOf(rule *Rule, values map[string]string) Place {
 			continue
 		}
 		client := Client{name, value}
-		if plain[name] = rule.guess(client); plain[name] == "" {
+		plain[name] = rule.guess(client)
+		if plain[name] == "" {
 			// No normalisation changes digits.
 			plain[name], hashed[name] = fmt.Sprintf("%x", value[strings.IndexByte(value, '#')+1:]), client
 		}

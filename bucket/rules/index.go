@@ -151,7 +151,8 @@ func (t *trie) child(initial byte) *trie {
 // initials of labels, since a candidate too many does no harm.
 func (t *trie) findPrefixes(text []byte, found *candidates) {
 	for at := 0; at < len(text); at += len(t.label) {
-		if t = t.child(text[at]); t == nil {
+		t = t.child(text[at])
+		if t == nil {
 			return
 		}
 		found.add(t.items)
@@ -161,7 +162,8 @@ func (t *trie) findPrefixes(text []byte, found *candidates) {
 // findSuffixes is findPrefixes from the other end.
 func (t *trie) findSuffixes(text []byte, found *candidates) {
 	for at := len(text) - 1; at >= 0; at -= len(t.label) {
-		if t = t.child(text[at]); t == nil {
+		t = t.child(text[at])
+		if t == nil {
 			return
 		}
 		found.add(t.items)

@@ -39,7 +39,8 @@ func (s *Set) tierOfValues(rule *Rule, values []string) (_ *tier, anchor bucket.
 		if part.kind == ipKind {
 			value, _, _ = strings.Cut(value, "/") // an IPv6 network
 		}
-		if attrs[i] = (Attribute{[]byte(part.name), []byte(value)}); !hashedForm.MatchString(value) {
+		attrs[i] = Attribute{[]byte(part.name), []byte(value)}
+		if !hashedForm.MatchString(value) {
 			attrs[i].Value = unescape(value)
 		}
 	}

@@ -39,7 +39,8 @@ func (s *Set) Locate(name string, attrs []Attribute) (places []Place, err error)
 		if slices.ContainsFunc(attrs, func(a Attribute) bool { return slices.Contains(rule.TenantBy(), string(a.Name)) }) {
 			shared = rule
 		}
-		if names = append(names, rule.Name); name != rule.Name && (name != "" || len(rule.keyParts) == 0) {
+		names = append(names, rule.Name)
+		if name != rule.Name && (name != "" || len(rule.keyParts) == 0) {
 			continue
 		}
 		for _, part := range rule.keyParts {

@@ -27,7 +27,8 @@ func appendCleanPath(dst, uri []byte) (_ []byte, slashed bool) {
 			c, i = decoded[0], i+2
 		}
 		if c != '/' && c != '\\' {
-			if inParameters = inParameters || c == ';'; !inParameters {
+			inParameters = inParameters || c == ';'
+			if !inParameters {
 				dst = append(dst, c)
 			}
 			continue
@@ -141,7 +142,8 @@ func parseIPv4(text []byte) (netip.Addr, bool) {
 	for _, c := range text {
 		switch {
 		case isDigit(c) && (digits == 0 || value > 0):
-			if value, digits = value*10+int(c-'0'), digits+1; value > 255 {
+			value, digits = value*10+int(c-'0'), digits+1
+			if value > 255 {
 				return netip.Addr{}, false
 			}
 			octets[field] = byte(value)

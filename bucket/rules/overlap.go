@@ -70,7 +70,8 @@ func (c *condition) admits(value string) bool {
 func (v *view) carry(a attribute, value string) {
 	text := []byte(value)
 	v.attrs = append(v.attrs, Attribute{[]byte(a.name), text})
-	switch v.normal[a.kind] = text; {
+	v.normal[a.kind] = text
+	switch {
 	case a.kind == ipKind:
 		v.ip = parseAddress(text)
 	case a.kind == pathKind && len(text) > 1 && text[len(text)-1] == '/':

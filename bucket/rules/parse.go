@@ -146,7 +146,8 @@ func (p *parser) document(root *yaml.Node) {
 
 // roomForRule counts a rule, and reports the first that is one too many.
 func (p *parser) roomForRule(n *yaml.Node) bool {
-	if p.ruleCount++; p.ruleCount == maxRules+1 {
+	p.ruleCount++
+	if p.ruleCount == maxRules+1 {
 		p.fail(n, "a set may have at most %d rules", maxRules)
 	}
 	return p.ruleCount <= maxRules

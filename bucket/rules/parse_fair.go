@@ -56,7 +56,8 @@ func (p *parser) classes(d *draft, n *yaml.Node) {
 		if class.Name != "" && slices.ContainsFunc(f.classes, func(c bucket.Class) bool { return c.Name == class.Name }) {
 			p.fail(item, "two classes have the name %s", userfile.Quote(class.Name))
 		}
-		if floors += class.Floor; floors > bucket.Whole {
+		floors += class.Floor
+		if floors > bucket.Whole {
 			p.fail(item, "with this floor, the floors add up to %g%%, want at most 100%%", 100*float64(floors)/float64(bucket.Whole))
 			floors = 0
 		}

@@ -108,7 +108,8 @@ func (p *PlanPage) Plan(attribute string, digest Digest) string {
 // decides first, then its parents', then the other attributes in the order of their names.
 func (l *live) planOf(r *Rule, v *view) (plan string, through attribute) {
 	for _, parts := range [...][]keyPart{r.keyParts[r.ownParts:], r.keyParts[:r.ownParts]} {
-		if plan, through = l.planAmong(parts, v); plan != "" {
+		plan, through = l.planAmong(parts, v)
+		if plan != "" {
 			return plan, through
 		}
 	}

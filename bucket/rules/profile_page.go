@@ -72,12 +72,14 @@ func CutClient(line string) (client Client, rest string) {
 // ParseProfile reads a line.
 func ParseProfile(line string) (p Profile, err error) {
 	var fields string
-	if p.Client, fields = CutClient(line); p.Value == "" {
+	p.Client, fields = CutClient(line)
+	if p.Value == "" {
 		return Profile{}, errDamagedProfile
 	}
 	for fields != "" {
 		field, _, _ := strings.Cut(fields[1:], "\t")
-		if fields = fields[1+len(field):]; len(field) < 2 || !p.parseField(field[0], field[1:]) {
+		fields = fields[1+len(field):]
+		if len(field) < 2 || !p.parseField(field[0], field[1:]) {
 			return Profile{}, errDamagedProfile
 		}
 	}
@@ -102,7 +104,8 @@ func (p *Profile) parseField(tag byte, text string) (ok bool) {
 	case nextLimitTag:
 		return p.Scheduled != nil && p.Scheduled.parseLimit(text)
 	case nextPlanTag:
-		if ok = p.Scheduled != nil; ok {
+		ok = p.Scheduled != nil
+		if ok {
 			p.Scheduled.Plan = text
 		}
 	case grantTag:

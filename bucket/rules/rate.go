@@ -198,7 +198,8 @@ func parseSpan(text string) (span bucket.Micros, calendar bucket.Calendar, err e
 		if !exact {
 			return 0, 0, fmt.Errorf("%s is not a whole number of milliseconds", userfile.Quote(text))
 		}
-		if span += bucket.Micros(millis) * bucket.Millisecond; span > bucket.MaxPeriod {
+		span += bucket.Micros(millis) * bucket.Millisecond
+		if span > bucket.MaxPeriod {
 			return 0, 0, fmt.Errorf("%s is longer than 10 years", userfile.Quote(text))
 		}
 		if first && rest == "" && span%unit.span == 0 {

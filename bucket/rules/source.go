@@ -165,7 +165,8 @@ func (p *parser) source(target attribute, n *yaml.Node) (_ Source, ok bool) {
 
 // formOf tells a header's form by its name.
 func formOf(target attribute, header string) SourceForm {
-	switch header = strings.ToLower(header); {
+	header = strings.ToLower(header)
+	switch {
 	case strings.EqualFold(header, ForwardedFor):
 		return FormChain
 	case target.kind == plainKind && (header == "authorization" || header == "proxy-authorization"):

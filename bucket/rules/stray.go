@@ -45,7 +45,8 @@ func findStrays(folder string, listed []string) (strays []File, unread []string)
 	for _, name := range append([]string{folder}, listed...) {
 		s.isNew(name)
 	}
-	if s.search(folder); s.entries > maxEntries {
+	s.search(folder)
+	if s.entries > maxEntries {
 		s.unread = append(s.unread, fmt.Sprintf("%s: only the first %d entries were searched for Envoy ratelimit files: give the rules a folder of their own", folder, maxEntries))
 	}
 	return s.strays, s.unread
@@ -65,7 +66,8 @@ func (s *straySearch) search(folder string) {
 		s.unread = append(s.unread, fmt.Sprintf("%s: not searched for rule files (%v): make it readable, or start its name with a dot", folder, err))
 	}
 	for _, entry := range entries {
-		if s.entries++; s.entries > maxEntries {
+		s.entries++
+		if s.entries > maxEntries {
 			return
 		}
 		name := filepath.Join(folder, entry.Name())

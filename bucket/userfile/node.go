@@ -59,7 +59,8 @@ func Pairs(n *yaml.Node, what string, fail Fail) (entries []Pair) {
 	taken, visited := map[string]bool{}, map[*yaml.Node]bool{}
 	for stack := []*yaml.Node{n}; len(stack) > 0; what = "what << merges" {
 		source := Resolve(stack[len(stack)-1])
-		if stack = stack[:len(stack)-1]; visited[source] {
+		stack = stack[:len(stack)-1]
+		if visited[source] {
 			continue
 		}
 		visited[source] = true

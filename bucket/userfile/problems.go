@@ -40,7 +40,8 @@ func (p *Problems) Add(at Place, cause string) {
 	if slices.Contains(p.listed, problem{at, cause}) {
 		return
 	}
-	if p.count++; p.count <= maxProblems {
+	p.count++
+	if p.count <= maxProblems {
 		p.listed = append(p.listed, problem{at, cause})
 	}
 }

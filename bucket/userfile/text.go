@@ -43,7 +43,8 @@ func ReadFrom(input io.Reader, name string, maxSize int64) ([]byte, error) {
 func ToUTF8(data []byte) []byte {
 	if len(data) >= 2 {
 		little, big := data[0] == 0xFF && data[1] == 0xFE, data[0] == 0xFE && data[1] == 0xFF
-		if little = little || data[0] != 0 && data[1] == 0; little || big || data[0] == 0 && data[1] != 0 {
+		little = little || data[0] != 0 && data[1] == 0
+		if little || big || data[0] == 0 && data[1] != 0 {
 			decoder := unicode.UTF16(unicode.Endianness(little), unicode.IgnoreBOM).NewDecoder()
 			if decoded, err := decoder.Bytes(data); err == nil {
 				data = decoded

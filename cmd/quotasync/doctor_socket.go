@@ -19,7 +19,8 @@ func (p *probes) askSocket(ctx context.Context, s doctor.Socket) doctor.Socket {
 	if _, err := os.Stat(s.Path + ".lock"); err == nil {
 		s.Expected = true
 	}
-	if s.Files, s.Err = filesDownTo(s.Path); s.Err != nil {
+	s.Files, s.Err = filesDownTo(s.Path)
+	if s.Err != nil {
 		return s
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", s.Path) // for its error, which an agentClient rewords

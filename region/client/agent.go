@@ -273,7 +273,8 @@ func (a *agent) takeIdle() *connection {
 }
 
 func (a *agent) release(conn *connection, reusable bool) {
-	if conn.out = conn.out[:0]; cap(conn.out) > keptBuffer {
+	conn.out = conn.out[:0]
+	if cap(conn.out) > keptBuffer {
 		conn.out = nil
 	}
 	a.mu.Lock()

@@ -69,7 +69,8 @@ func (a Answer) Status() int {
 func (a Answer) SetHeaders(header http.Header) {
 	seconds := ceilDiv(a.Reset, time.Second)
 	if !a.Allowed {
-		if seconds = max(1, ceilDiv(a.RetryAfter, time.Second)); a.RetryAfter == Never {
+		seconds = max(1, ceilDiv(a.RetryAfter, time.Second))
+		if a.RetryAfter == Never {
 			seconds = 3600 // Retry-After cannot say "never"
 		}
 		header.Set("X-RateLimit-Reason", string(a.Reason))

@@ -102,7 +102,8 @@ func (f *fallback) spend(fullAt *atomic.Int64, now time.Duration, cost int64) (u
 			return untilFull, Never
 		}
 		charged := max(0, untilFull+f.refill(max(cost, -f.limit.Burst)))
-		if wait = charged - f.refill(f.limit.Burst); wait > 0 {
+		wait = charged - f.refill(f.limit.Burst)
+		if wait > 0 {
 			return untilFull, wait
 		}
 		if fullAt.CompareAndSwap(before, int64(now+charged)) {

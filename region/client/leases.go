@@ -66,7 +66,8 @@ func (l *leases) take(now time.Duration, cost int64, attributes []string, answer
 	s := &l.shards[hash%shardCount]
 	s.mu.Lock()
 	if slot := s.count(now, hash); slot != nil {
-		if decided, ask = l.useSlot(s, slot, now, cost, attributes, answer); ask != nil {
+		decided, ask = l.useSlot(s, slot, now, cost, attributes, answer)
+		if ask != nil {
 			ask.shard = s
 		}
 	}
@@ -118,7 +119,8 @@ func newBusyKey(cost int64, attributes []string) *busyKey {
 func (s *shard) count(now time.Duration, hash uint64) *slot {
 	i := slices.Index(s.hashes[:], hash)
 	if i < 0 {
-		if i = s.quietest(now); i < 0 {
+		i = s.quietest(now)
+		if i < 0 {
 			return nil
 		}
 		s.hashes[i], s.slots[i] = hash, slot{demand: demand{since: now}}
@@ -133,7 +135,8 @@ func (s *shard) quietest(now time.Duration) int {
 	found, least := -1, int64(math.MaxInt64)
 	for i := range s.slots {
 		slot := &s.slots[i]
-		if slot.demand.advance(now); slot.busy == nil && slot.demand.recent() < least {
+		slot.demand.advance(now)
+		if slot.busy == nil && slot.demand.recent() < least {
 			found, least = i, slot.demand.recent()
 		}
 	}
@@ -148,7 +151,8 @@ func (l *leases) ask(request *leaseRequest, awaited bool) (Answer, error) {
 	answer, granted, err := l.agent.lease(request)
 	request.shard.mu.Lock()
 	defer request.shard.mu.Unlock()
-	if request.key.asking = false; err == nil {
+	request.key.asking = false
+	if err == nil {
 		request.key.hear(request.at, clock(), answer, granted, awaited)
 	}
 	return answer, err
@@ -206,7 +210,8 @@ func (s *shard) sweep(now time.Duration, finished []lease) []lease {
 		slot.busy.retire(now)
 		finished, slot.busy.finished = append(finished, slot.busy.finished...), nil
 		demand := slot.demand
-		if demand.advance(now); slot.busy.idle() && demand.recent() < busyCount {
+		demand.advance(now)
+		if slot.busy.idle() && demand.recent() < busyCount {
 			slot.busy = nil
 		} else {
 			hasBusy = true

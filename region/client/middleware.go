@@ -59,7 +59,8 @@ func Attributes(r *http.Request) []string {
 		if key == "" || key == first {
 			continue
 		}
-		if attributes = append(attributes, "api_key", key); first != "" {
+		attributes = append(attributes, "api_key", key)
+		if first != "" {
 			break // Check refuses two keys, since the handler might read either
 		}
 		first = key

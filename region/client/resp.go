@@ -117,7 +117,8 @@ func (r *replyReader) line() []byte {
 		return nil
 	}
 	var line []byte
-	if line, r.err = r.ReadSlice('\n'); r.err != nil {
+	line, r.err = r.ReadSlice('\n')
+	if r.err != nil {
 		return nil
 	}
 	return line[:max(0, len(line)-2)]

@@ -89,7 +89,8 @@ func (s *Session) RollCall(ctx context.Context) (answers []Readiness, _ error) {
 		if msg, err = inbox.NextMsgWithContext(ctx); err != nil || Decode(msg.Data, &answer) != nil {
 			continue
 		}
-		if answers = append(answers, answer); len(answers) == 1 {
+		answers = append(answers, answer)
+		if len(answers) == 1 {
 			time.AfterFunc(rollCallFor, end)
 		}
 	}

@@ -64,7 +64,8 @@ func parseServers(urls []string) (servers, error) {
 	var dialed, shown, addrs []string
 	websockets := 0
 	for text := range strings.SplitSeq(strings.Join(urls, ","), ",") {
-		if text = strings.TrimSpace(text); text == "" {
+		text = strings.TrimSpace(text)
+		if text == "" {
 			continue
 		}
 		u, err := parseServer(text)

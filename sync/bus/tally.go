@@ -107,7 +107,8 @@ func (t *Tally) BadMessages() int64 { return t.orUncounted().badMessages.Load() 
 // noteRefusal reports whether err is one.
 func (t *Tally) noteRefusal(logger *slog.Logger, err error) bool {
 	cause, refusal := causeOf(err)
-	if t = t.orUncounted(); refusal {
+	t = t.orUncounted()
+	if refusal {
 		t.refusals[cause].Add(1)
 		if t.toldRefusal[cause].Begins(time.Now()) {
 			logger.Warn(refusalTexts[cause].message, "error", err)

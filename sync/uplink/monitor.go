@@ -176,7 +176,8 @@ func (m *Monitor) Count(now bucket.Micros, failed bool) {
 	if t.second != second {
 		*t = tally{second: second}
 	}
-	if t.all++; failed {
+	t.all++
+	if failed {
 		t.failed++
 	}
 }

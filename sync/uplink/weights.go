@@ -46,7 +46,8 @@ func (m *Monitor) Weight() bucket.Share { return m.weight }
 func (m *Monitor) weightOf(region string) bucket.Share {
 	total, smallest := 0, 0
 	for _, weight := range m.weights {
-		if total += weight; weight > 0 && (smallest == 0 || weight < smallest) {
+		total += weight
+		if weight > 0 && (smallest == 0 || weight < smallest) {
 			smallest = weight
 		}
 	}

@@ -126,7 +126,8 @@ func (c *coder) call(call *Call) {
 	c.hash("sender", &call.Sender)
 	list(c, "claims", &call.Claims, maxItems, func(claim *bucket.Claim) {
 		key := string(claim.Key)
-		if c.bucket(&key, &claim.Policy); c.reading {
+		c.bucket(&key, &claim.Policy)
+		if c.reading {
 			claim.Key = []byte(key)
 		}
 		number(c, "cost", &claim.Cost, -bucket.MaxTokens, bucket.MaxTokens+1)
@@ -179,7 +180,8 @@ func (c *coder) tallies(all *[]bucket.Tally) {
 		c.text("key", &key, maxKey)
 		c.tokens("cost", &t.Cost)
 		zone := t.Zone.String()
-		if c.text("time zone", &zone, maxName); c.reading {
+		c.text("time zone", &zone, maxName)
+		if c.reading {
 			t.Key, t.Zone, t.ChargeExpired = []byte(key), loadZone(zone), true
 			c.check(t.Zone != nil, "time zone", "is unknown")
 		}
@@ -195,21 +197,24 @@ func (c *coder) tallies(all *[]bucket.Tally) {
 
 func (c *coder) digest(id *bucket.ID) {
 	text := string(id[:])
-	if c.text("id", &text, len(id)); c.reading {
+	c.text("id", &text, len(id))
+	if c.reading {
 		c.check(copy(id[:], text) == len(id), "id", "is cut short")
 	}
 }
 
 func (c *coder) figures(figures *uint32) {
 	wide := int64(*figures)
-	if number(c, "figures", &wide, 0, 1<<32-1); c.reading {
+	number(c, "figures", &wide, 0, 1<<32-1)
+	if c.reading {
 		*figures = uint32(wide)
 	}
 }
 
 func (c *coder) hash(field string, hash *uint64) {
 	signed := int64(*hash)
-	if number(c, field, &signed, -1<<63, 1<<63-1); c.reading {
+	number(c, field, &signed, -1<<63, 1<<63-1)
+	if c.reading {
 		*hash = uint64(signed)
 	}
 }

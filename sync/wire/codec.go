@@ -95,7 +95,8 @@ func number[T ~int | ~int64 | ~uint8](c *coder, field string, value *T, low, hig
 	n, size := binary.Varint(c.buf)
 	c.check(size > 0, field, "is cut short")
 	c.check(n >= int64(low) && n <= int64(high), field, "is out of range")
-	if *value = 0; c.err == nil {
+	*value = 0
+	if c.err == nil {
 		*value, c.buf = T(n), c.buf[size:]
 	}
 }
@@ -118,7 +119,8 @@ func (c *coder) amount(field string, value *bucket.Milli) {
 
 func (c *coder) total(field string, value *bucket.Tokens) {
 	wrapped := *value & MaxID
-	if number(c, field, &wrapped, 0, MaxID); c.reading {
+	number(c, field, &wrapped, 0, MaxID)
+	if c.reading {
 		*value = wrapped
 	}
 }
@@ -128,7 +130,8 @@ func (c *coder) flag(field string, value *bool) {
 	if *value {
 		n = 1
 	}
-	if number(c, field, &n, 0, 1); c.reading {
+	number(c, field, &n, 0, 1)
+	if c.reading {
 		*value = n == 1
 	}
 }
@@ -137,7 +140,8 @@ func (c *coder) flag(field string, value *bool) {
 func (c *coder) take(field string, limit int) []byte {
 	var size int
 	number(c, field, &size, 0, limit)
-	if c.check(size <= len(c.buf), field, "is cut short"); c.err != nil {
+	c.check(size <= len(c.buf), field, "is cut short")
+	if c.err != nil {
 		return nil
 	}
 	taken := c.buf[:size]
@@ -159,7 +163,8 @@ func (c *coder) group(field string, fields func()) {
 		inner := c.take(field, math.MaxInt32)
 		rest := c.buf
 		c.buf = inner
-		if fields(); c.err == nil {
+		fields()
+		if c.err == nil {
 			c.buf = rest
 		}
 		return
@@ -182,7 +187,8 @@ func (c *coder) added(set bool) bool {
 // list codes items, each as a group. A decoder overwrites the list that it is given.
 func list[T any](c *coder, field string, items *[]T, limit int, fields func(*T)) {
 	count := len(*items)
-	if number(c, field, &count, 0, limit); c.reading {
+	number(c, field, &count, 0, limit)
+	if c.reading {
 		*items = slices.Grow((*items)[:0], min(count, usualItems))
 	}
 	for i := 0; i < count && c.err == nil; i++ {
@@ -196,7 +202,8 @@ func list[T any](c *coder, field string, items *[]T, limit int, fields func(*T))
 // optional codes a value that may be nil.
 func optional[T any](c *coder, field string, value **T, fields func(*T)) {
 	present := *value != nil
-	if c.flag(field, &present); present {
+	c.flag(field, &present)
+	if present {
 		if c.reading {
 			*value = new(T)
 		}
@@ -211,7 +218,8 @@ func (c *coder) limit(l *bucket.Limit) {
 	c.tokens("burst", &l.Burst)
 	number(c, "period", &l.Period, bucket.MinPeriod, bucket.MaxPeriod)
 	zone := l.ZoneName()
-	if c.text("time zone", &zone, maxName); c.reading && zone != "" {
+	c.text("time zone", &zone, maxName)
+	if c.reading && zone != "" {
 		l.Zone = loadZone(zone)
 		c.check(l.Zone != nil, "time zone", "is unknown")
 	}

@@ -112,7 +112,8 @@ func (d *Demand) Decode(data []byte) error {
 func (c *coder) real(field string, value *float64, low float64) {
 	const high = 1e18
 	bits := int64(math.Float32bits(float32(min(max(*value, low), high))))
-	if number(c, field, &bits, 0, math.MaxUint32); c.reading {
+	number(c, field, &bits, 0, math.MaxUint32)
+	if c.reading {
 		*value = float64(math.Float32frombits(uint32(bits)))
 		c.check(*value >= 2*low && *value <= 2*high, field, "is out of range")
 	}

@@ -25,7 +25,8 @@ func (b *Batch) fields(c *coder) {
 }
 
 func (c *coder) report(r *Report) {
-	if c.text("key", &r.Key, maxKey); c.reading {
+	c.text("key", &r.Key, maxKey)
+	if c.reading {
 		r.Limit = new(bucket.Limit)
 		_, r.Limit.Anchor = bucket.CutAnchor(r.Key)
 	}
@@ -95,7 +96,8 @@ func (r *Reply) fields(c *coder) {
 }
 
 func (c *coder) grant(g *Grant) {
-	if number(c, "status", &g.Status, 0, Refused); g.Status != Settled {
+	number(c, "status", &g.Status, 0, Refused)
+	if g.Status != Settled {
 		return
 	}
 	c.view(&g.View)

@@ -155,10 +155,12 @@ func (c *coder) outcome(o *bucket.Outcome) {
 }
 
 func (c *coder) bucket(key *string, policy **bucket.Policy) {
-	if c.text("key", key, maxKey); c.reading {
+	c.text("key", key, maxKey)
+	if c.reading {
 		*policy = new(bucket.Policy)
 	}
-	if c.group("policy", func() { c.policy(*policy) }); c.reading {
+	c.group("policy", func() { c.policy(*policy) })
+	if c.reading {
 		_, (*policy).Anchor = bucket.CutAnchor(*key)
 	}
 }

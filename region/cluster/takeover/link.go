@@ -100,7 +100,8 @@ func appendFrame(dst []byte, kind Kind, files int, body []byte) []byte {
 func (l *Link) Send(kind Kind, body []byte, files ...*os.File) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.queued += len(body); l.closed || l.queued > maxQueued {
+	l.queued += len(body)
+	if l.closed || l.queued > maxQueued {
 		CloseAll(files)
 		l.closed = true
 	} else {

@@ -68,7 +68,8 @@ func (a *acquisition) start(now bucket.Micros) {
 
 // pass asks every home. One that has its claims already only prolongs them.
 func (a *acquisition) pass(now bucket.Micros) {
-	if a.passes++; a.passes > maxPasses {
+	a.passes++
+	if a.passes > maxPasses {
 		refuse(a.request, bucket.ReasonOutage)
 		a.conclude(now)
 		return
@@ -115,7 +116,8 @@ func (a *acquisition) askGroup(now bucket.Micros, group int) {
 		return
 	}
 	sub := &bucket.Request{Call: r.Call}
-	if sub.Call.Grace = partGrace; a.step == wire.Keep {
+	sub.Call.Grace = partGrace
+	if a.step == wire.Keep {
 		sub.Call.TTL = max(0, a.until-now)
 	}
 	if sub.Call.Op == bucket.OpCheck && len(a.groups) > 1 {

@@ -150,7 +150,8 @@ func (ps *peers) sendAllSpending(now bucket.Micros) {
 			if parcels[to] == nil {
 				parcels[to] = &parcel{to: to}
 			}
-			if parcels[to].pack(now, rb); parcels[to].bytes > spendingBytes {
+			parcels[to].pack(now, rb)
+			if parcels[to].bytes > spendingBytes {
 				ps.sendParcel(now, parcels[to])
 				delete(parcels, to)
 			}
@@ -213,7 +214,8 @@ func (ps *peers) probe(now bucket.Micros, p *peer) {
 }
 
 func (t *table) confirm(rb *remote, tokens bucket.Tokens) {
-	if rb.unconfirmed -= tokens; rb.unconfirmed == 0 {
+	rb.unconfirmed -= tokens
+	if rb.unconfirmed == 0 {
 		t.blankets.open.Add(-1)
 	}
 }
@@ -246,14 +248,16 @@ func (ps *peers) lends(boot int64) bool {
 }
 
 func (ps *peers) setLender(boot int64, lends bool) {
-	if lends = lends && !ps.leaving; lends == ps.lends(boot) {
+	lends = lends && !ps.leaving
+	if lends == ps.lends(boot) {
 		return
 	}
 	lenders := map[int64]bool{}
 	if before := ps.table.blankets.lenders.Load(); before != nil {
 		maps.Copy(lenders, *before)
 	}
-	if lenders[boot] = true; !lends {
+	lenders[boot] = true
+	if !lends {
 		delete(lenders, boot)
 	}
 	ps.table.blankets.lenders.Store(&lenders)

@@ -47,7 +47,8 @@ func (e *Engine) askPeer(now bucket.Micros, j *job, to int64, step wire.Step, r 
 			r.Allowed, r.Call.Found, r.Call.Repeat, r.Call.Conflict = result.Allowed, result.Found, result.Repeat, result.Conflict
 			for i := range r.Claims {
 				claim := &r.Claims[i]
-				if claim.Outcome = result.Outcomes[i]; claim.Outcome.Reason != bucket.ReasonNone && claim.Policy.Until != 0 {
+				claim.Outcome = result.Outcomes[i]
+				if claim.Outcome.Reason != bucket.ReasonNone && claim.Policy.Until != 0 {
 					retryBy(&claim.Outcome, claim.Policy.Until-e.Wall(now))
 				}
 			}

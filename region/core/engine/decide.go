@@ -277,7 +277,8 @@ func (e *Engine) examineEntry(a *attempt, p *part, claim int) {
 	if a.terms.called {
 		e.examineCall(a, p)
 	}
-	if p.recalling = p.verdict == home.Admit && e.table.awaitsRecall(a, p); p.recalling {
+	p.recalling = p.verdict == home.Admit && e.table.awaitsRecall(a, p)
+	if p.recalling {
 		p.verdict = home.Ask
 	}
 }
@@ -291,7 +292,8 @@ func (e *Engine) examineRemote(a *attempt, p *part, claim int) {
 		p.verdict, p.reason = rb.checkFigures(a.m.Mono, a.waiter, p.need == 0 && !a.request.Force)
 	} else {
 		p.verdict, p.reason = rb.check(a.m.Mono, p.need, ahead)
-		if p.blanket = p.verdict == home.Ask && e.table.blanketCovers(a, p); p.blanket {
+		p.blanket = p.verdict == home.Ask && e.table.blanketCovers(a, p)
+		if p.blanket {
 			p.verdict = home.Admit
 		}
 	}

@@ -49,9 +49,11 @@ func (e *Engine) endingsOf(h *hold, charges *bucket.Request) (all endings) {
 			if claim.Policy.Strict && keeper != 0 && claim.Cost > 0 {
 				unheld.Cost = max(0, claim.Cost-p.tokens)
 			}
-			if covered := claim; answers {
+			covered := claim
+			covered.Cost -= unheld.Cost
+			if answers {
 				to = keeper
-			} else if covered.Cost -= unheld.Cost; covered.Cost > 0 {
+			} else if covered.Cost > 0 {
 				all.at(keeper, charges.Call).add(covered, nil)
 				claim = unheld
 			}
@@ -71,7 +73,8 @@ func (e *Engine) endingsOf(h *hold, charges *bucket.Request) (all endings) {
 func (e *Engine) endAt(now bucket.Micros, step wire.Step, all endings, sent func(), then func(bucket.Micros)) {
 	left := 1
 	answered := func(now bucket.Micros) {
-		if left--; left == 0 {
+		left--
+		if left == 0 {
 			then(now)
 		}
 	}

@@ -35,7 +35,8 @@ func evictable(m home.Moment, en *entry, p pressure) bool {
 func (t *table) evict(m home.Moment, r *row, p pressure) (gone bool) {
 	if r.queue == unqueued { // the usual reason to stay in a flood, known without unpacking
 		t.visit(m, r, func(en *entry) {
-			if gone = evictable(m, en, p); gone && blanketOf(en.Policy()) > 0 {
+			gone = evictable(m, en, p)
+			if gone && blanketOf(en.Policy()) > 0 {
 				s := &t.shards[en.shard]
 				s.evictedFullFrom = max(s.evictedFullFrom, en.FullFrom())
 			}

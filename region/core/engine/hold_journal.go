@@ -112,7 +112,8 @@ func (e *Engine) inheritHold(now bucket.Micros, saved *wire.Hold, exact bool) {
 		if p.Account == (wire.AccountID{}) {
 			continue
 		}
-		if part.keeper = 0; !exact && p.Policy.Strict && e.config.Ledger {
+		part.keeper = 0
+		if !exact && p.Policy.Strict && e.config.Ledger {
 			continue
 		}
 		e.table.lockAndChange(m, p.Key, p.Policy, true, func(en *entry) {

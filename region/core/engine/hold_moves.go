@@ -56,7 +56,8 @@ func (e *Engine) lookAfter(now bucket.Micros, id bucket.ID) {
 	case m.retired:
 		e.give(now, h, e.homeOfID(id).boot)
 	case e.homeOfID(id).boot != e.config.Self.Boot || h.open() && e.hasStrayPart(h):
-		if m.strays = append(m.strays, h); !m.timer.running() {
+		m.strays = append(m.strays, h)
+		if !m.timer.running() {
 			e.agenda.start(&m.timer, now+strayPause, e.moveStrays)
 		}
 	}
@@ -70,7 +71,8 @@ func (e *Engine) moveStrays(now bucket.Micros) {
 	}
 	count := min(len(m.strays), holdsPerTurn, max(0, maxMoving-e.peers.calls))
 	due := m.strays[:count]
-	if m.strays = m.strays[count:]; len(m.strays) > 0 {
+	m.strays = m.strays[count:]
+	if len(m.strays) > 0 {
 		e.agenda.start(&m.timer, now+rebalancePause, e.moveStrays)
 	} else {
 		m.strays = nil

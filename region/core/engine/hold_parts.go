@@ -54,7 +54,8 @@ func (e *Engine) takeHere(now bucket.Micros, j *job, h *hold, step wire.Step, r 
 // refuse denies a request in the name of its first claim that has a say.
 func refuse(r *bucket.Request, reason bucket.Reason) {
 	i := slices.IndexFunc(r.Claims, func(c bucket.Claim) bool { return c.Role == bucket.Required })
-	if r.Allowed = i < 0; !r.Allowed {
+	r.Allowed = i < 0
+	if !r.Allowed {
 		r.Claims[i].Outcome = bucket.Outcome{Reason: reason, RetryAfter: bucket.Second, Reset: bucket.Second}
 	}
 }
@@ -83,7 +84,8 @@ func (e *Engine) holdPart(a *attempt, p *part) {
 	}
 	p.entry.Hold(a.m, p.cost, a.m.Mono+r.Call.TTL+r.Call.Grace)
 	h := e.keep(a.m.Mono, w.terms.hold, r, p.entry, p.cost)
-	if w.terms.hold = h; h.homed() && w.terms.foreign && h.promised > h.until { // another agent answers for the id too
+	w.terms.hold = h
+	if h.homed() && w.terms.foreign && h.promised > h.until { // another agent answers for the id too
 		e.setDeadline(h, h.promised)
 	}
 	e.table.enqueue(a.m, p.entry)

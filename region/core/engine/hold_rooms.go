@@ -48,7 +48,8 @@ func (t *holdTable) forgetOldest(r *holdRoom) (removed bool) {
 	if len(r.ended[0]) == 0 {
 		r.ended[0], r.ended = nil, r.ended[1:]
 	}
-	if removed = item.hold.until == item.until && t.byID[item.hold.id] == item.hold; removed {
+	removed = item.hold.until == item.until && t.byID[item.hold.id] == item.hold
+	if removed {
 		t.remove(item.hold)
 	}
 	return removed
@@ -102,7 +103,8 @@ func (t *holdTable) countHeld(en *entry, tokens bucket.Tokens) {
 		return
 	}
 	t.allHeldBuckets += change
-	if t.heldBuckets[rule] += change; t.heldBuckets[rule] == 0 {
+	t.heldBuckets[rule] += change
+	if t.heldBuckets[rule] == 0 {
 		delete(t.heldBuckets, rule)
 	}
 }

@@ -155,7 +155,8 @@ func (t *holdTable) setState(h *hold, state wire.HoldState) {
 	if h.open() {
 		t.openCount--
 	}
-	if h.state, h.marks = state, h.marks&^holdGiven; h.open() {
+	h.state, h.marks = state, h.marks&^holdGiven
+	if h.open() {
 		t.openCount++
 	}
 }

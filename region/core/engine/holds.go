@@ -131,7 +131,8 @@ func (h *hold) look(r *bucket.Request) {
 func (h *hold) repeat(r *bucket.Request) {
 	r.Allowed, r.Call.Repeat = true, true
 	for i := range r.Claims {
-		if r.Claims[i].Outcome = (bucket.Outcome{Remaining: bucket.MaxTokens}); i == int(h.claim) {
+		r.Claims[i].Outcome = bucket.Outcome{Remaining: bucket.MaxTokens}
+		if i == int(h.claim) {
 			r.Claims[i].Outcome = bucket.Outcome{Remaining: h.remaining, Reset: h.reset}
 		}
 	}
@@ -151,7 +152,8 @@ func (e *Engine) runRenew(now bucket.Micros, j *job, h *hold) {
 	}
 	e.prolong(now, j, h, until, func(*holdPart) bool { return true }, func(now bucket.Micros, kept bool) {
 		r.Call.Found = h.open() && now < h.until // or its slots may have gone to others
-		if r.Allowed = kept || !r.Call.Found; kept && r.Call.Found {
+		r.Allowed = kept || !r.Call.Found
+		if kept && r.Call.Found {
 			e.setDeadline(h, until)
 		}
 		e.finish(now, j)
@@ -220,7 +222,8 @@ func (e *Engine) runCharge(now bucket.Micros, j *job, h *hold) {
 		if h.ended() {
 			charges, state = e.replacing(now, h, r), state|h.state
 		}
-		if r.Call.Found = h.open(); r.Call.Found {
+		r.Call.Found = h.open()
+		if r.Call.Found {
 			state |= wire.FoundByCommit
 		}
 		r.Allowed, h.endFigures = true, r.Call.Figures

@@ -56,7 +56,8 @@ func (e *Engine) decideCall(now bucket.Micros, r *bucket.Request, done func()) (
 		}
 		*j, e.jobs.spare = job{request: r, patientUntil: now + r.Call.Patience, taken: j.taken}, nil
 		e.dispatch(now, j)
-		if answered = j.finished; answered {
+		answered = j.finished
+		if answered {
 			e.jobs.spare = j
 			return
 		}
@@ -85,7 +86,8 @@ func (j *job) cancel(now bucket.Micros) {
 	if j == nil || j.cancelled {
 		return
 	}
-	if j.cancelled = true; j.abort != nil {
+	j.cancelled = true
+	if j.abort != nil {
 		j.abort(now)
 	}
 }

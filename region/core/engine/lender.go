@@ -56,7 +56,8 @@ func (t *table) charge(m home.Moment, b *wire.BucketSpending) (figures bucket.Ou
 		t.markServed(en)
 		figures, done = en.Outcome(m, 0, en.promised, bucket.ReasonNone), true
 	}
-	if t.lockAndChange(m, b.Key, policy, false, spend); !done {
+	t.lockAndChange(m, b.Key, policy, false, spend)
+	if !done {
 		t.counters.overflows.Add(1)
 		t.recallRule(m.Mono, ruleSlot(policy), m.Mono+fullRecall)
 		hint = 0
@@ -164,7 +165,8 @@ func (ps *peers) startRound(now bucket.Micros) {
 // noteAnswer ends the round once no holder is awaited.
 func (ps *peers) noteAnswer(from *peer) {
 	l := &ps.lender
-	if l.awaited = slices.DeleteFunc(l.awaited, func(p *peer) bool { return p == from }); len(l.awaited) == 0 {
+	l.awaited = slices.DeleteFunc(l.awaited, func(p *peer) bool { return p == from })
+	if len(l.awaited) == 0 {
 		ps.agenda.stop(&l.patience)
 		ps.table.recalls.answered.Store(l.round)
 		ps.agenda.addLine(&l.line)
@@ -175,7 +177,8 @@ func (ps *peers) noteAnswer(from *peer) {
 func (e *Engine) hearAdjustment(m home.Moment, from int64, a *wire.Adjustment) {
 	early := false
 	e.table.lockAndChange(m, a.Key, a.Policy, true, func(en *entry) {
-		if early = a.Delta < 0 && e.table.needsRecall(m, en, a.Delta, 0); !early {
+		early = a.Delta < 0 && e.table.needsRecall(m, en, a.Delta, 0)
+		if !early {
 			e.table.adjust(m, en, a.Delta)
 		}
 	})

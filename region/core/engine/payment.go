@@ -31,7 +31,8 @@ func (e *Engine) decideWithCredit(now bucket.Micros, r *bucket.Request, done fun
 		j := &job{request: r, patientUntil: now + r.Call.Patience}
 		p := &payment{Engine: e, job: j, rules: e.sweeper.rules.Load(), purses: pursesOf(r, e.Wall(now))}
 		p.start(now)
-		if answered = j.finished; !answered {
+		answered = j.finished
+		if !answered {
 			e.awaitJob(j, done)
 		}
 	})
@@ -88,7 +89,8 @@ func (p *payment) survey(now bucket.Micros, r *bucket.Request, learn func(*sourc
 		p.leases.settle(now, 0, int64(r.Lease.ID), 0, 0)
 		p.eachSource(func(s *source) {
 			asked := &r.Claims[s.at]
-			if s.told = asked.Outcome; s.told.Reason == bucket.ReasonNone {
+			s.told = asked.Outcome
+			if s.told.Reason == bucket.ReasonNone {
 				s.told.Remaining += asked.Cost
 			}
 			learn(s)
@@ -139,7 +141,8 @@ func (p *payment) trySplit(now bucket.Micros, patient bool) {
 		purse.addTo(trial)
 		last = last || !covered
 	}
-	if trial.Call.Patience = 0; patient || last {
+	trial.Call.Patience = 0
+	if patient || last {
 		trial.Call.Patience = max(0, p.job.patientUntil-now)
 	}
 	p.decide(now, trial, func(now bucket.Micros) {
@@ -198,7 +201,8 @@ func (p *payment) conclude(now bucket.Micros, trial *bucket.Request) {
 		purse := &p.purses[i]
 		r.Claims[purse.claim].Outcome = purse.outcome(trial)
 		for _, s := range purse.sources[1:] {
-			if s.credit.Paid = 0; !r.Call.Repeat && (r.Allowed || r.Claims[purse.claim].Owed) {
+			s.credit.Paid = 0
+			if !r.Call.Repeat && (r.Allowed || r.Claims[purse.claim].Owed) {
 				s.credit.Paid = s.part
 			}
 		}

@@ -113,7 +113,8 @@ func (p *purse) addTo(trial *bucket.Request) {
 	peekDecides := whole.Cost == 0
 	for i := 1; i < len(p.sources); i++ {
 		s := &p.sources[i]
-		if s.at = -1; !onCredit || s.part == 0 && s.room == 0 {
+		s.at = -1
+		if !onCredit || s.part == 0 && s.room == 0 {
 			continue
 		}
 		claim := bucket.Claim{Key: s.key, Policy: s.policy, Cost: s.part, Owed: whole.Owed}

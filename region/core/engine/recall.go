@@ -124,7 +124,8 @@ func (t *table) recall(now bucket.Micros, en *entry, span bucket.Micros) {
 
 // shedRecalls makes room among a locked shard's recalls.
 func (t *table) shedRecalls(now bucket.Micros, s *shard) {
-	if t.forgetRecalls(now, s); len(s.recalled) < maxRecalled*3/4 {
+	t.forgetRecalls(now, s)
+	if len(s.recalled) < maxRecalled*3/4 {
 		return
 	}
 	var counts [256]int

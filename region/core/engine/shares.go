@@ -107,7 +107,8 @@ func (s *shares) step(m home.Moment) (demands []wire.Demand) {
 			return true
 		}
 		demand, global := s.stepPool(m, p, agents)
-		if all = append(all, demand); global && bytes < demandBytes {
+		all = append(all, demand)
+		if global && bytes < demandBytes {
 			demands, told, bytes = append(demands, demand), told+1, bytes+len(p.Key)+1024+24*len(demand.Tenants)
 		}
 		return false

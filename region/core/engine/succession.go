@@ -82,7 +82,8 @@ func (r *Retirement) Holds(now bucket.Micros, hold HoldFunc) {
 			if current != told {
 				hold(en.key(), en.Policy(), min(current.reserved, bucket.MaxTokens), min(current.spent-told.spent, bucket.MaxTokens))
 			}
-			if r.leased[leased] = current; current.reserved == 0 {
+			r.leased[leased] = current
+			if current.reserved == 0 {
 				delete(r.leased, leased)
 			}
 		})

@@ -52,7 +52,8 @@ func allocate(groups []group, limit, capacity float64) {
 	floors := make([]float64, len(groups))
 	for i := range groups {
 		g := &groups[i]
-		if g.level = 0; g.Floor > 0 {
+		g.level = 0
+		if g.Floor > 0 {
 			g.level, _ = fill([]*group{g}, limit*float64(g.Floor)/float64(bucket.Whole))
 			floors[i] = g.takes(g.level)
 		}
@@ -90,7 +91,8 @@ func fill(groups []*group, capacity float64) (level, left float64) {
 			high = max(high, w.rate/float64(g.Weight))
 		}
 	}
-	if left = capacity - takes(high); left >= 0 {
+	left = capacity - takes(high)
+	if left >= 0 {
 		return high + left/lightest, left
 	}
 	// Bisecting the exponent finds a level to a part in a thousand, over twelve powers of ten.

@@ -171,11 +171,13 @@ func (g *Gate) visitor(t *bucket.Tenancy) (v *visitor, known bool) {
 	}
 	class, name := &g.byClass[t.Class], t.Tenant
 	id := xxhash.Sum64(name) ^ class.seed
-	if v = g.tenants[id]; v == nil && (class.tenants >= MaxClassTenants || g.census.Load() >= MaxTenants) {
+	v = g.tenants[id]
+	if v == nil && (class.tenants >= MaxClassTenants || g.census.Load() >= MaxTenants) {
 		name, id = []byte(Overflow), xxhash.Sum64String(Overflow)^class.seed
 		v = g.tenants[id]
 	}
-	if known = v != nil; !known {
+	known = v != nil
+	if !known {
 		v = &visitor{Asker: wire.Asker{ID: id, Class: t.Class, Name: string(name[:min(len(name), maxNameBytes)])}}
 		g.tenants[id] = v
 		class.tenants++
@@ -190,7 +192,8 @@ func (g *Gate) visitor(t *bucket.Tenancy) (v *visitor, known bool) {
 // adopt starts afresh if the rule's classes have changed.
 func (g *Gate) adopt(classes []bucket.Class) {
 	same := slices.Equal(g.classes, classes)
-	if g.classes = classes; same {
+	g.classes = classes
+	if same {
 		return
 	}
 	g.forget()
@@ -246,7 +249,8 @@ func (g *Gate) Report(now bucket.Micros) (asking *wire.Asking, needed bool) {
 		v.Requests, v.Asked, v.Admitted, v.Clipped, v.listed = 0, 0, 0, false, false
 	}
 	clear(g.asking)
-	if g.asking = g.asking[:0]; now-g.sweptAt >= g.scale {
+	g.asking = g.asking[:0]
+	if now-g.sweptAt >= g.scale {
 		g.sweptAt = now
 		for id, v := range g.tenants {
 			if now-v.seenAt > memory*g.scale {

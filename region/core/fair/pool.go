@@ -132,7 +132,8 @@ func (p *Pool) classOf(class bucket.Class) int {
 	case len(p.classes) < maxPoolClasses:
 		at, p.classes, p.census = len(p.classes), append(p.classes, class), append(p.census, 0)
 	default:
-		if at = slices.Index(p.census, 0); at >= 0 {
+		at = slices.Index(p.census, 0)
+		if at >= 0 {
 			p.classes[at] = class
 		}
 	}
@@ -186,7 +187,8 @@ func (p *Pool) Step(now bucket.Micros, view View) (terms *wire.Terms, demand wir
 		p.crowds[i].odds = 0
 	}
 	for _, t := range p.tenants {
-		if t.fresh = (wire.Asker{}); !contended {
+		t.fresh = wire.Asker{}
+		if !contended {
 			t.balance = math.NaN()
 		}
 	}
@@ -260,7 +262,8 @@ func (p *Pool) gather() (groups []group, asked float64) {
 		d := &p.others[i]
 		classes := make([]int, len(d.Classes))
 		for j, c := range d.Classes {
-			if classes[j] = p.classOf(c.Class); classes[j] >= 0 && c.Unlisted > 0 {
+			classes[j] = p.classOf(c.Class)
+			if classes[j] >= 0 && c.Unlisted > 0 {
 				wants[classes[j]] = append(wants[classes[j]], want{c.UnlistedRate / float64(c.Unlisted), float64(c.Unlisted)})
 			}
 		}

@@ -113,7 +113,8 @@ func (t *tenant) settle(now bucket.Micros, step, scale, share, cut float64) (pas
 	}
 	t.balance = min(max(t.balance, -owed), saved)
 	pass = min(max((rate+t.balance/(catchUp*scale))/max(t.asked, 1e-9), 0), 1)
-	if budget = max(0, t.balance) + catchUp*scale*own; flooding { // which may come in bursts, at every agent at once
+	budget = max(0, t.balance) + catchUp*scale*own
+	if flooding { // which may come in bursts, at every agent at once
 		budget = max(budget/3, min(budget, 2*step*own))
 	}
 	return pass, budget
@@ -125,7 +126,8 @@ func (t *tenant) noteFlood(now bucket.Micros, scale, share float64) (lately bool
 	if t.global() <= 2*share {
 		return lately
 	}
-	if t.floodedAt = now; !lately {
+	t.floodedAt = now
+	if !lately {
 		t.floodedFrom = now
 	}
 	return true

@@ -44,7 +44,8 @@ func (b *Bucket) allowanceLeft() bucket.Milli {
 // off, it is what the home can still admit, as if each region had as much for its share.
 func (b *Bucket) Balance(m Moment) (tokens float64, cutOff bool) {
 	left := b.policy.Burst.Milli() - b.knownUsed() - b.allHeld()
-	if cutOff = b.cutOff(m); cutOff {
+	cutOff = b.cutOff(m)
+	if cutOff {
 		left = b.Share(m).Gross(b.Left(m).Milli() + b.reserved.Milli())
 	}
 	return float64(left) / float64(bucket.One), cutOff

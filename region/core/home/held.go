@@ -146,7 +146,8 @@ func (b *Bucket) DisinheritHold(tokens bucket.Tokens) {
 func (b *Bucket) Unhold(m Moment, tokens, cost bucket.Tokens) {
 	h, covered := b.holds, min(tokens, cost)
 	b.note(m)
-	if h.here, h.dormant = h.here-tokens, false; h.here == 0 {
+	h.here, h.dormant = h.here-tokens, false
+	if h.here == 0 {
 		h.until = 0
 	}
 	if b.policy.Strict && b.Global(m) {

@@ -72,7 +72,8 @@ func parseCall(body []byte, op bucket.Op, form *bodyForm, attributes []rules.Att
 		if err == nil && seen&(1<<i) != 0 {
 			err = errors.New("given twice")
 		}
-		if seen |= 1 << i; err != nil {
+		seen |= 1 << i
+		if err != nil {
 			return fmt.Errorf("field %q: %w", field, err)
 		}
 		return nil

@@ -137,7 +137,8 @@ func (c *Conn) prepareRead() ([]byte, error) {
 	}
 	c.makeRoom()
 	c.account()
-	if c.moved = c.mustMove(); c.moved {
+	c.moved = c.mustMove()
+	if c.moved {
 		return nil, errMoving
 	}
 	if err := c.applyStop(); err != nil {

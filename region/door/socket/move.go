@@ -70,7 +70,8 @@ func (s *Server) askToMove() (asked int, left bool) {
 		if c.moveBy.Load() == 0 {
 			c.moveBy.Store(int64(s.now() + moveGrace))
 			c.Wake()
-			if asked++; asked == moveBatch {
+			asked++
+			if asked == moveBatch {
 				break
 			}
 		}

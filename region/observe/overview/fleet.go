@@ -61,7 +61,8 @@ func (f *fleet) hear(now time.Time, r *report) {
 		f.agents[r.Boot] = agent
 	}
 	agent.Agent, agent.heardAt, agent.hitters = r.Agent, now, r.Hitters[:min(len(r.Hitters), 2*reportKeys)]
-	if agent.shares = nil; len(r.Shares) <= MaxFairBuckets {
+	agent.shares = nil
+	if len(r.Shares) <= MaxFairBuckets {
 		agent.shares = r.Shares
 	}
 	for _, s := range r.Seconds {

@@ -38,7 +38,8 @@ func (f *fleet) fairBuckets(now time.Time, listed map[string]*rules.Rule) []Fair
 		if rule := listed[b.Rule]; rule != nil {
 			by = rule.TenantBy()
 		}
-		if b.Shares = wire.SumShares(parts[key], func(tenant string) string { return rules.NameTenant(by, tenant) }); b.Enforced {
+		b.Shares = wire.SumShares(parts[key], func(tenant string) string { return rules.NameTenant(by, tenant) })
+		if b.Enforced {
 			enforced = append(enforced, b)
 		} else {
 			others = append(others, b)

@@ -66,7 +66,8 @@ func (c *cache) keep(ctx context.Context, current func() *catalog.Snapshot) {
 		if err != nil && retry == nil {
 			c.log.Warn("cannot cache rules, plans and overrides; will keep trying", "error", err)
 		}
-		if retry = nil; err != nil {
+		retry = nil
+		if err != nil {
 			retry = time.After(saveRetry)
 		}
 	}

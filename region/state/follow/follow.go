@@ -218,7 +218,8 @@ func (f *Follower) apply(ctx context.Context) {
 	// Those of two workers may have crossed.
 	slices.SortStableFunc(waiting, func(a, b catalog.Change) int { return cmp.Compare(a.Mark.Stamp, b.Mark.Stamp) })
 	for _, change := range waiting {
-		if latest = change.Mark; change.After == reached {
+		latest = change.Mark
+		if change.After == reached {
 			run, reached = append(run, change), change.Mark
 		} else if change.Mark.Stamp > reached.Stamp && len(f.early) < maxChanges {
 			f.early = append(f.early, change)
@@ -247,7 +248,8 @@ func (f *Follower) checkIn(ctx context.Context) error {
 	} else {
 		f.failedPulls = firstPulls // the ledger is away
 	}
-	if f.early = nil; err == nil || f.failedPulls >= firstPulls {
+	f.early = nil
+	if err == nil || f.failedPulls >= firstPulls {
 		f.loaded.Store(true)
 	}
 	f.mu.Lock()
@@ -307,7 +309,8 @@ func (f *Follower) adopt(next *catalog.Snapshot, err error) error {
 		return err
 	}
 	before := f.held.current().Head
-	if f.held.adopt(next); f.cache != nil {
+	f.held.adopt(next)
+	if f.cache != nil {
 		signal(f.cache.due)
 	}
 	if next.Head.Assignments()+next.Head.Profiles() > before.Assignments()+before.Profiles()+largePull {

@@ -123,7 +123,8 @@ func (h *held) setClock(ledgerNow time.Time) {
 		return
 	}
 	h.skew.Store(int64(ledgerNow.Sub(h.now())))
-	if h.joinedFrom.rules = nil; len(h.snapshot.Overrides) > 0 || h.state.Profiles > 0 {
+	h.joinedFrom.rules = nil
+	if len(h.snapshot.Overrides) > 0 || h.state.Profiles > 0 {
 		h.publish()
 	}
 }

@@ -93,7 +93,8 @@ func (w *writer) startRewrite() {
 	go func() {
 		var d draft
 		// A fixed name, so that crashes leave at most one draft behind.
-		if d.file, d.err = os.OpenFile(w.journal.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); d.err == nil {
+		d.file, d.err = os.OpenFile(w.journal.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if d.err == nil {
 			frames := []byte(header)
 			d.write(frames)
 			w.source.All(func(entries []wire.JournalEntry) {
@@ -138,7 +139,8 @@ func (w *writer) finishRewrite(now time.Time, d draft) {
 		os.Remove(d.file.Name())
 	}
 	// Some file systems cannot sync a folder.
-	if d.then(w.journal.folder.Sync); d.err != nil && !errors.Is(d.err, errors.ErrUnsupported) {
+	d.then(w.journal.folder.Sync)
+	if d.err != nil && !errors.Is(d.err, errors.ErrUnsupported) {
 		w.retryAt = now.Add(retryDelay)
 		w.fail(d.err)
 		return

@@ -44,7 +44,8 @@ func (s *Server) announce(ctx context.Context, appendTo func(context.Context, []
 	}
 	var entries []events.Entry
 	for _, o := range heard.Orders {
-		if cursor = o.Seq; o.UntilMS > 0 {
+		cursor = o.Seq
+		if o.UntilMS > 0 {
 			entries = append(entries, events.Ban(o.Key, o.By, micros(o.BannedMS), micros(o.UntilMS)))
 		}
 	}

@@ -178,7 +178,8 @@ func (b *Board) poll(now bucket.Micros) poll {
 	p, size := poll{Boot: b.boot, Seq: b.seq, SentMS: millis(now), Cursor: b.cursor}, 0
 	for key := range b.unshared {
 		p.Bans = append(p.Bans, order{Key: key, BannedMS: millis(b.bans[key].from), UntilMS: millis(b.bans[key].until), By: b.bans[key].by})
-		if size += len(key) + len(b.bans[key].by); len(p.Bans) == pollItems || size > pollBytes/2 {
+		size += len(key) + len(b.bans[key].by)
+		if len(p.Bans) == pollItems || size > pollBytes/2 {
 			break
 		}
 	}
@@ -187,7 +188,8 @@ func (b *Board) poll(now bucket.Micros) poll {
 			p.Denials = append(p.Denials, denials{key, count, c.terms.After, millis(c.terms.Within), millis(c.terms.For), c.terms.By})
 		}
 		delete(b.unsent, key)
-		if size += len(key) + len(c.terms.By); len(p.Denials) == pollItems || size > pollBytes {
+		size += len(key) + len(c.terms.By)
+		if len(p.Denials) == pollItems || size > pollBytes {
 			break
 		}
 	}
@@ -203,7 +205,8 @@ func (b *Board) Sweep(now bucket.Micros) {
 		if ban.until <= now {
 			b.dropBan(key)
 		}
-		if visited++; visited == sweepItems {
+		visited++
+		if visited == sweepItems {
 			break
 		}
 	}
@@ -212,7 +215,8 @@ func (b *Board) Sweep(now bucket.Micros) {
 		if c.add(now, 0) == 0 {
 			b.dropCounter(key)
 		}
-		if visited++; visited == sweepItems {
+		visited++
+		if visited == sweepItems {
 			break
 		}
 	}

@@ -61,7 +61,8 @@ func (b *Board) Import(now bucket.Micros, data []byte) error {
 		switch key := string(item.Key); {
 		case item.Until > max(now, b.bans[key].until):
 			b.setBan(key, ban{item.From, item.Until, item.By})
-			if b.cursor = 0; item.Unshared { // the log may have lifted it meanwhile
+			b.cursor = 0
+			if item.Unshared { // the log may have lifted it meanwhile
 				b.unshared[key] = true
 			}
 		case item.Within >= slots && item.Slot >= 0 && b.bans[key].until <= now:

@@ -68,7 +68,8 @@ func Locator(prefix wire.Prefix, current func() *rules.Set, denied func(patterns
 			answer.MeterZone = zone.String()
 		}
 		found, err := q.In(set)
-		if answer.Found = found; err != nil {
+		answer.Found = found
+		if err != nil {
 			answer.Error = err.Error()
 		}
 		patterns := set.KeyPatterns(q.Rule, q.Attributes, false)

@@ -87,7 +87,8 @@ func (c *Client) commitBatch(ctx context.Context, batch []*queuedWrite) {
 			c.commitBatch(ctx, batch[i:i+1])
 			continue
 		}
-		if w.err = err; err == nil {
+		w.err = err
+		if err == nil {
 			w.view, w.err = e.View, failures[i]
 		}
 		close(w.done)

@@ -87,7 +87,8 @@ func (l layer) lines(c content) ([]line, error) {
 	body, err := l.body(c)
 	lines := make([]line, 0, bytes.Count(body, []byte("\n")))
 	for text := range strings.Lines(string(body)) {
-		if lines = append(lines, cutLine(text)); lines[len(lines)-1].client.Value == "" {
+		lines = append(lines, cutLine(text))
+		if lines[len(lines)-1].client.Value == "" {
 			return nil, errDamagedPage
 		}
 	}
@@ -101,7 +102,8 @@ func (l layer) content(lines []line, keepRemovals bool) content {
 		last[identify(n.client)] = n
 	}
 	lines = slices.AppendSeq(make([]line, 0, len(last)), maps.Values(last))
-	if lines = slices.DeleteFunc(lines, func(n line) bool { return n.rest == "" && !keepRemovals }); len(lines) == 0 {
+	lines = slices.DeleteFunc(lines, func(n line) bool { return n.rest == "" && !keepRemovals })
+	if len(lines) == 0 {
 		return content{}
 	}
 	slices.SortFunc(lines, func(a, b line) int { return CompareClients(a.client, b.client) })

@@ -102,7 +102,8 @@ func (e *Editor) load(ctx context.Context, wanted ...string) (slots, error) {
 		loaded, fetched := make(slots, len(wanted)), map[string]content{}
 		var lacking []string
 		for _, slot := range wanted {
-			if loaded[slot] = e.client.Shared.recall(slot, e.Head); loaded[slot] == nil && len(e.Head.Parts[slot].Chunks) > 0 {
+			loaded[slot] = e.client.Shared.recall(slot, e.Head)
+			if loaded[slot] == nil && len(e.Head.Parts[slot].Chunks) > 0 {
 				lacking = append(lacking, slot)
 			}
 		}
@@ -162,7 +163,8 @@ func (e *Editor) KnownRules(ctx context.Context) (sets []*rules.Set, err error) 
 		}
 		// One that never came, or that is from a later release, only makes fewer names known.
 		if outline, detailed, err := rules.ParseOutline(rules.File{Name: agent.String(), Data: data}); err == nil {
-			if sets = append(sets, outline); detailed {
+			sets = append(sets, outline)
+			if detailed {
 				e.client.Shared.keepOutline(agent.OwnRules, outline)
 			}
 		}

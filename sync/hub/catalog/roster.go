@@ -94,7 +94,8 @@ func (s *Service) view(ctx context.Context, r *request) (a answer, err error) {
 		v.Head.Mark, err = s.store.mark(ctx)
 		a.SameParts = v.Head.Mark == r.Have
 	}
-	if a.Layered = true; err == nil && !a.SameParts {
+	a.Layered = true
+	if err == nil && !a.SameParts {
 		v.Head, err = s.store.head(ctx, s.store.redis)
 	}
 	rank := func(a Agent) int {

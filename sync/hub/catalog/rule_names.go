@@ -50,7 +50,8 @@ func (n *RuleNames) List(ctx context.Context) (names []string, err error) {
 	}
 	parsed := map[string][]string{}
 	for hash, parse := range sources {
-		if parsed[hash] = n.parsed[hash]; parsed[hash] == nil {
+		parsed[hash] = n.parsed[hash]
+		if parsed[hash] == nil {
 			set, err := parse()
 			if err != nil {
 				return nil, err

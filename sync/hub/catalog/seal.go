@@ -110,7 +110,8 @@ func (s *Service) checkIn(ctx context.Context, r *request) (answer, error) {
 	sealer := s.sealer()
 	key := sealer.keyOf(r.Seal, r.Agent.Mark)
 	a, err := s.store.checkIn(ctx, r.Agent)
-	if a.Sealing = sealer.on(); err != nil || !a.Sealing {
+	a.Sealing = sealer.on()
+	if err != nil || !a.Sealing {
 		return a, err
 	}
 	if a.Head.Mark == r.Agent.Mark {

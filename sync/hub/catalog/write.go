@@ -178,7 +178,8 @@ func (d *pageDraft) apply(w *Write, id identity, was record) (next record, err e
 	if err := w.Edit(&p); err != nil {
 		return next, err
 	}
-	if p.Advance(d.now); len(was.standing) > 0 || w.Override != "" {
+	p.Advance(d.now)
+	if len(was.standing) > 0 || w.Override != "" {
 		rescheduled := p.Scheduled != nil && w.Override == "" && scheduleOf(&p) != scheduled
 		next.standing = d.restand(w, id, &p, was.standing, rescheduled)
 	}

@@ -101,7 +101,8 @@ func (w *Webhook) Run(ctx context.Context, log *Log) {
 			free--
 			sending.Go(func() {
 				retryAfter, err := w.send(ctx, keys, p.json)
-				if attempts <- (attempt{p, retryAfter, err}); err != nil {
+				attempts <- attempt{p, retryAfter, err}
+				if err != nil {
 					bus.Pause(ctx, laneRest)
 				}
 				freed <- struct{}{}
@@ -130,7 +131,8 @@ func (w *Webhook) exchange(log *Log, outcomes []outcome, wanted, turn int) (_ []
 	parcels, state, err := log.exchange(ctx, outcomes, wanted, turn)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.queueErr = err; err == nil {
+	w.queueErr = err
+	if err == nil {
 		w.backlog = state
 	}
 	return parcels, err == nil
@@ -144,7 +146,8 @@ func (w *Webhook) judge(a attempt) outcome {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now := time.Now()
-	if w.sendErr = a.err; a.err == nil {
+	w.sendErr = a.err
+	if a.err == nil {
 		w.accepted, w.acceptedAt = w.accepted+1, now
 		if w.backlog.waiting <= 1 && w.failing.End() {
 			w.logger.Info("the webhook has accepted the events that it had failed", "receiver", w.receiver())

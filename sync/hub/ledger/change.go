@@ -97,7 +97,8 @@ func (s *settlement) writeOff(amount bucket.Milli) {
 }
 
 func (s *slower) add(amount bucket.Milli) {
-	if s.used = min(s.used+amount, bucket.MaxUsed); s.used <= 0 {
+	s.used = min(s.used+amount, bucket.MaxUsed)
+	if s.used <= 0 {
 		*s = slower{}
 	}
 }
@@ -107,7 +108,8 @@ func (s *settlement) advanceFormer() {
 	slow := bucket.Limit{Count: s.slower.count, Period: s.limit.Period}
 	s.slower.add(-slow.Refill(max(0, s.now-s.updated)))
 	s.former.At = min(s.former.At, s.now)
-	if s.former.Advance(&s.limit, s.now); s.former.Used == 0 {
+	s.former.Advance(&s.limit, s.now)
+	if s.former.Used == 0 {
 		s.former = bucket.Former{}
 	}
 }

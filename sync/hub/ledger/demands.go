@@ -51,7 +51,8 @@ func (m *Memory) SwapDemands(_ context.Context, now bucket.Micros, own []wire.De
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for key, demands := range m.demands {
-		if m.demands[key] = current(now, demands); len(m.demands[key]) == 0 {
+		m.demands[key] = current(now, demands)
+		if len(m.demands[key]) == 0 {
 			delete(m.demands, key)
 		}
 	}
@@ -82,7 +83,8 @@ func (r *Redis) SwapDemands(ctx context.Context, now bucket.Micros, own []wire.D
 	all := make([][]wire.Demand, len(own))
 	for i, read := range reads {
 		var over []string
-		if all[i], over = decodeDemands(now, read.Val()); len(over) > 0 {
+		all[i], over = decodeDemands(now, read.Val())
+		if len(over) > 0 {
 			pipe.HDel(ctx, r.demandsKey(own[i].Key), over...)
 		}
 	}

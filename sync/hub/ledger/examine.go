@@ -65,7 +65,8 @@ func (r *Redis) examine(ctx context.Context) (usable []string, fault error) {
 			usable = append(usable, asked[i])
 		}
 	}
-	if fault = cmp.Or(cmp.Or(faults...), r.shardsProblem()); fault != nil {
+	fault = cmp.Or(cmp.Or(faults...), r.shardsProblem())
+	if fault != nil {
 		return usable, fault
 	}
 	return usable, r.tryCommands(ctx)

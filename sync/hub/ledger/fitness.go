@@ -136,7 +136,8 @@ func (f *Fitness) trusts(now time.Time, failed bool) bool {
 	default:
 		f.probation = 0
 	}
-	if f.failing = failed; failed {
+	f.failing = failed
+	if failed {
 		f.failedAt = now
 	}
 	return !failed && now.Sub(f.failedAt) >= f.probation

@@ -29,7 +29,8 @@ type fault struct {
 }
 
 func (f *fault) note(attrs ...slog.Attr) {
-	if f.count.Inc(); f.episode.Begins(time.Now()) {
+	f.count.Inc()
+	if f.episode.Begins(time.Now()) {
 		f.logger.LogAttrs(context.Background(), slog.LevelWarn, f.message, attrs...)
 	}
 }
@@ -122,7 +123,8 @@ func (s *watchedStore) probe(ctx context.Context, ping func(context.Context) err
 		if ctx.Err() == nil && (err != nil || idle || wait == reprobeEvery) {
 			s.note(err)
 		}
-		if wait = probeEvery; err != nil {
+		wait = probeEvery
+		if err != nil {
 			wait = reprobeEvery
 		}
 	}

@@ -155,7 +155,8 @@ func (m *Memory) listRegions(now bucket.Micros) []wire.Region {
 	count, oldest := 0, -1
 	for i, r := range m.data.regions {
 		if !r.Drained {
-			if count++; oldest < 0 || r.HeardAt < m.data.regions[oldest].HeardAt {
+			count++
+			if oldest < 0 || r.HeardAt < m.data.regions[oldest].HeardAt {
 				oldest = i
 			}
 		}

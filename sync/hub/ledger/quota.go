@@ -132,7 +132,8 @@ func quotaShape(key string) (limit bucket.Limit, ok bool) {
 	limit.Calendar = bucket.Calendar(strings.Index(" dwmy", parts[3]))
 	unit := [...]bucket.Micros{bucket.Millisecond, bucket.Day, bucket.Week, bucket.Month, bucket.Year}[limit.Calendar]
 	units, _ := strconv.ParseInt(parts[2], 10, 64)
-	if limit.Period = bucket.Micros(units) * unit; units > int64(bucket.MaxPeriod/unit) || !limit.IsQuota() {
+	limit.Period = bucket.Micros(units) * unit
+	if units > int64(bucket.MaxPeriod/unit) || !limit.IsQuota() {
 		return limit, false
 	}
 	if parts[4] != "" {

@@ -134,7 +134,8 @@ func (r *Redis) Settle(ctx context.Context, now bucket.Micros, round *Round) ([]
 			err = fmt.Errorf("the script gave %d answers for %d reports", len(packed), len(c.positions))
 		}
 		if err != nil {
-			if failed++; failed == len(calls) && !r.clustered {
+			failed++
+			if failed == len(calls) && !r.clustered {
 				return nil, err
 			}
 		}

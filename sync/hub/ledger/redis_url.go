@@ -117,7 +117,8 @@ func parseRedisURL(text string) (*redisURL, error) {
 		if err != nil || parsed.Hostname() == "" {
 			return nil, errRedisURL
 		}
-		if hosts[i] = net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), port)); i > 0 {
+		hosts[i] = net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), port))
+		if i > 0 {
 			query.Add("addr", hosts[i])
 		}
 	}
@@ -148,7 +149,8 @@ func moveSentinelParts(u *url.URL, query url.Values) error {
 		query.Set("username", u.User.Username())
 		query.Set("password", password)
 	}
-	if u.User = nil; query.Has("sentinel_password") || query.Has("sentinel_username") {
+	u.User = nil
+	if query.Has("sentinel_password") || query.Has("sentinel_username") {
 		u.User = url.UserPassword(query.Get("sentinel_username"), query.Get("sentinel_password"))
 	}
 	query.Del("sentinel_username")

@@ -66,7 +66,8 @@ func NewReplicas(client redis.UniversalClient, prefix wire.Prefix, count int) *R
 // Run checks the primary that has the heartbeats, until ctx ends.
 func (r *Replicas) Run(ctx context.Context) {
 	for wait := time.Duration(0); r != nil && bus.Pause(ctx, wait); {
-		if wait = probeEvery; r.check(ctx) != nil {
+		wait = probeEvery
+		if r.check(ctx) != nil {
 			wait = reprobeEvery
 		}
 	}
@@ -87,7 +88,8 @@ func (r *Replicas) check(ctx context.Context) error {
 	for p, v := range visited.made {
 		r.checked = tenure{p, v.term}
 	}
-	if r.err = err; near {
+	r.err = err
+	if near {
 		r.near = r.checked
 	}
 	return err

@@ -147,7 +147,8 @@ func (s *settlement) advance() {
 	for i := range s.accounts {
 		a := &s.accounts[i]
 		if rolled {
-			if a.strand(); a.heldUntil < windowEnd {
+			a.strand()
+			if a.heldUntil < windowEnd {
 				a.held, a.heldUntil = 0, 0
 			}
 			a.lease, a.told, a.aside = 0, 0, 0

@@ -18,7 +18,8 @@ const weightScale = 100
 func (s *settlement) rebalance(reporter *account, replayed bool) {
 	for i := range s.accounts {
 		a := &s.accounts[i]
-		if a.lease = min(a.lease, a.target); a.lease < 0 {
+		a.lease = min(a.lease, a.target)
+		if a.lease < 0 {
 			a.lease = max(a.lease, -s.mostDebt(a))
 		}
 		if a.strict {

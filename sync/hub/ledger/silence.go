@@ -68,7 +68,8 @@ func (s *settlement) setAside(a *account) {
 
 // expire ends a silent home's lease. A strict one is presumed spent as far as it was told.
 func (s *settlement) expire(a *account) {
-	if a.strand(); a.told > 0 {
+	a.strand()
+	if a.told > 0 {
 		s.presumeSpent(a, a.told, a.seen+wire.LeaseTTL)
 	} else if s.limit.Period > s.round.Reclaim { // otherwise refill undoes what was set aside soon enough
 		s.state.Forgive(a.returnable)

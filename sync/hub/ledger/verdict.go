@@ -160,7 +160,8 @@ func (s *settlement) rearmNotice(usedBefore bucket.Milli) {
 
 // noticeRefund is notice for a refund or the end of holds, which other regions' copies lack.
 func (s *settlement) noticeRefund() (notify bool, dueIn bucket.Micros) {
-	if dueIn = s.noticeAt + refundNoticeEvery - s.now; dueIn > 0 {
+	dueIn = s.noticeAt + refundNoticeEvery - s.now
+	if dueIn > 0 {
 		return false, dueIn
 	}
 	s.noticeAt = s.now

@@ -78,7 +78,8 @@ func Export(ctx context.Context, ask bus.Ask) (saved []ledger.Quota, gaps []stri
 		for _, key := range r.Keys {
 			listed[key] = true
 		}
-		if next = r.Next; r.NoScan {
+		next = r.Next
+		if r.NoScan {
 			gaps = append(gaps, "the quotas that are not in the ledger's index, such as those idle since an upgrade, or beyond about 100,000 in a rule: "+
 				"add +scan to the ledger's Redis ACL")
 		}

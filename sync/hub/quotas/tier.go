@@ -168,10 +168,12 @@ func (s *Server) readTier(ctx context.Context, tier int) (_ *tierCopy, keysRead 
 			return nil, keysRead, err
 		}
 		more, _, err := s.records.ReadQuotas(ctx, keys)
-		if keysRead += len(keys); err != nil {
+		keysRead += len(keys)
+		if err != nil {
 			return nil, keysRead, err
 		}
-		if found = append(found, more...); len(found) > 2*maxPerTier {
+		found = append(found, more...)
+		if len(found) > 2*maxPerTier {
 			trim()
 		}
 	}

@@ -163,7 +163,8 @@ func (k *Keeper) logRefusals(r Reading) {
 			continue
 		}
 		holder := Holder{rule.Kind, rule.Rule}
-		if refused[holder] = true; !k.refused[holder] {
+		refused[holder] = true
+		if !k.refused[holder] {
 			k.config.Logger.Warn("a rule is out of room in Redis: "+rule.Kind.Consequence(), "rule", rule.Rule, "kind", rule.Kind,
 				"bytes", rule.Bytes, "used_bytes", r.Used, "budget_bytes", r.Budget)
 		}

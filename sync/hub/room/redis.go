@@ -123,7 +123,8 @@ func (t *tally) exchange(ctx context.Context) (Reading, error) {
 		for _, s := range some {
 			delete(t.unsent, s)
 		}
-		if waiting = waiting[len(some):]; len(waiting) == 0 {
+		waiting = waiting[len(some):]
+		if len(waiting) == 0 {
 			return readTally(reply), nil
 		}
 	}

@@ -92,13 +92,15 @@ func (s *shedder) step(ctx context.Context, now time.Time, p *primary, need int6
 	}
 	for range pagesPerStep {
 		freed, err := s.shedPage(ctx, now, p, at)
-		if s.note(now, err); err != nil {
+		s.note(now, err)
+		if err != nil {
 			return false
 		}
 		if at.cursor == 0 && at.found != nil {
 			at.found, at.stuckSince = nil, now
 		}
-		if need -= freed; need <= 0 || at.cursor == 0 || freed == 0 && !full && at.found == nil {
+		need -= freed
+		if need <= 0 || at.cursor == 0 || freed == 0 && !full && at.found == nil {
 			break
 		}
 	}

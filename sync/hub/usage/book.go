@@ -123,7 +123,8 @@ func (b *book) dequeue() *account {
 	q := b.queues[0]
 	a := q.accounts[0]
 	q.accounts[0], q.accounts, q.taken = nil, q.accounts[1:], q.taken+1
-	if b.queues = slices.Delete(b.queues, 0, 1); len(q.accounts) > 0 {
+	b.queues = slices.Delete(b.queues, 0, 1)
+	if len(q.accounts) > 0 {
 		b.queues = append(b.queues, q)
 	}
 	a.queued = false

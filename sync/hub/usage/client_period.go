@@ -89,7 +89,8 @@ func (r *reader) choosePeriod(ctx context.Context, c *ClientPeriod, nowMS int64)
 		if used, err = r.periodsUsed(ctx, Period{day - reach, day + reach}); err != nil {
 			return nil, err
 		}
-		if chosen = c.spanAt(atMS); c.previous {
+		chosen = c.spanAt(atMS)
+		if c.previous {
 			chosen = bestSpan(used, chosen, func(s span, days Period) (int64, bool) {
 				return 2*int64(days.Last) + oneIf(s.endMS == current.startMS), s != current && s.endMS >= current.startMS && s.startMS <= nowMS
 			})
@@ -103,7 +104,8 @@ func (r *reader) choosePeriod(ctx context.Context, c *ClientPeriod, nowMS int64)
 		}
 	}
 	p := &chosenPeriod{span: chosen, zone: c.Zone, days: Period{c.dayAt(chosen.startMS), c.dayAt(chosen.endMS - 1)}}
-	if p.undividedUntil = p.days.Last; c.spanAt(chosen.startMS) != chosen {
+	p.undividedUntil = p.days.Last
+	if c.spanAt(chosen.startMS) != chosen {
 		p.undividedUntil = used[chosen].First // later days are for the periods that replaced it
 	}
 	return p, nil

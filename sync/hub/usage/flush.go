@@ -104,7 +104,8 @@ func (b *book) send(now time.Time, sender int64) batch {
 	}
 
 	b.hurried, b.flight.endedMS = len(b.queues) > 0, 0
-	if b.flight.claims = len(b.bundles) > 0; b.flight.claims {
+	b.flight.claims = len(b.bundles) > 0
+	if b.flight.claims {
 		out.Claims = b.bundles[0].send()
 	}
 	if b.ended && !b.hurried && !b.flight.claims {

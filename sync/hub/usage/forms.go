@@ -75,7 +75,8 @@ func (s selection) fields(forms, regions []string) (fields []string, spelt bool)
 		}
 	}
 	slices.Sort(regions)
-	if regions = slices.Compact(regions); len(keys)*len(regions) > maxLookups {
+	regions = slices.Compact(regions)
+	if len(keys)*len(regions) > maxLookups {
 		return nil, false
 	}
 	for key := range keys {

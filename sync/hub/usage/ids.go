@@ -90,7 +90,8 @@ func (s *Server) reserve(ctx context.Context, rules []string, wanted []int64) (r
 				bytes, _ := strconv.ParseInt(text, 10, 64) // absent is 0
 				held += bytes
 			}
-			if roomless[i] = !s.Memory.MayGrow(idWeight*(held+wanted[i]), wanted[i]); !roomless[i] {
+			roomless[i] = !s.Memory.MayGrow(idWeight*(held+wanted[i]), wanted[i])
+			if !roomless[i] {
 				pipe.HIncrBy(ctx, s.store.idSizesKey(span), rule, wanted[i])
 			}
 		}

@@ -45,7 +45,8 @@ func (r record) emit(emit func([][]byte)) {
 		default:
 			part.Kept, r.Kept = cutRecord(r.Kept, (*total).bytes)
 		}
-		if more = len(r.Claims)+len(r.Totals)+len(r.Kept) > 0; !more {
+		more = len(r.Claims)+len(r.Totals)+len(r.Kept) > 0
+		if !more {
 			part.Judged = r.Judged // last, or a torn write could drop claims whose totals it lacks
 		}
 		records = append(records, bus.Encode(&part))

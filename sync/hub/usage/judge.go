@@ -72,7 +72,8 @@ func (l *claimList) pleas(run Run) []plea {
 		id := l.IDs[i*idBytes:][:idBytes]
 		own := shelf{run.Region, atMS / spanMS, binary.BigEndian.Uint16(id) % shelvesPerSpan}
 		other := own
-		if other.span++; atMS%spanMS < idMemoryMS {
+		other.span++
+		if atMS%spanMS < idMemoryMS {
 			other.span = own.span - 1
 		}
 		token := uint32(uint64(run.Boot)*mixer>>32) + uint32(l.First) + uint32(i)

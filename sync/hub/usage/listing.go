@@ -83,7 +83,8 @@ func (l *Listing) eachGroup(ctx context.Context, from []byte, visit func(*group)
 		}
 		for rest := value[n:]; len(rest) > 0; {
 			var s share
-			if s, rest = cutShare(rest); !l.detail {
+			s, rest = cutShare(rest)
+			if !l.detail {
 				s.StartMS, s.EndMS = 0, 0
 			}
 			if s.used > 0 || len(g.shares) == 0 { // a refund may be for an earlier plan

@@ -109,7 +109,8 @@ func (r *reader) listDays(ctx context.Context) error {
 	pages, err := r.ledger.pages(ctx)
 	rules := map[string]bool{}
 	for p := range pages {
-		if rules[Unescape(p.Rule)] = true; p.Rule == r.rule {
+		rules[Unescape(p.Rule)] = true
+		if p.Rule == r.rule {
 			r.days = append(r.days, p.Day)
 		}
 	}
@@ -146,7 +147,8 @@ func (r *reader) readDays(ctx context.Context, period Period, visit func(*piece)
 			if err := visit(&found); err != nil {
 				return err
 			}
-			if cursor = found.Cursor; cursor == 0 {
+			cursor = found.Cursor
+			if cursor == 0 {
 				days = days[1:]
 			}
 		}
@@ -207,7 +209,8 @@ func (r *reader) noteForms(found *piece) {
 		zone, names, _ := splitForm(form)
 		r.zones[Unescape(zone)] = true
 		for _, name := range names {
-			if name = Unescape(name); !slices.Contains(r.By, name) {
+			name = Unescape(name)
+			if !slices.Contains(r.By, name) {
 				r.By = append(r.By, name)
 			}
 		}

@@ -61,7 +61,8 @@ func (t *Table) makeRoom(r *room) (made bool) {
 	for range 2 {
 		free, largest := 2*t.capacity, r
 		for _, other := range t.rooms {
-			if free -= other.size; other.size > largest.size {
+			free -= other.size
+			if other.size > largest.size {
 				largest = other
 			}
 		}

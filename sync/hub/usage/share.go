@@ -99,7 +99,8 @@ func readShares(into []share, whole, parts cell, closed map[string]bool) ([]shar
 		}
 		shares = addShare(shares, s)
 	}
-	if shares[0].amounts = shares[0].plus(rest); len(shares) > 1 && shares[0] == (share{}) {
+	shares[0].amounts = shares[0].plus(rest)
+	if len(shares) > 1 && shares[0] == (share{}) {
 		shares = slices.Delete(shares, 0, 1)
 	}
 	return shares, nil

@@ -43,7 +43,8 @@ func cutField(data []byte) (field, rest []byte) {
 
 func (s *sorter) add(key, value []byte) error {
 	s.starts = append(s.starts, uint32(len(s.entries)))
-	if s.entries = appendField(appendField(s.entries, key), value); len(s.entries) < s.limit {
+	s.entries = appendField(appendField(s.entries, key), value)
+	if len(s.entries) < s.limit {
 		return nil
 	}
 	return s.spill()
@@ -67,7 +68,8 @@ func (s *sorter) spill() error {
 	for i, start := range s.starts {
 		key, rest := cutField(s.entries[start:])
 		value, _ := cutField(rest)
-		if plain = appendField(appendField(plain, key), value); len(plain) < blockBytes && i < len(s.starts)-1 {
+		plain = appendField(appendField(plain, key), value)
+		if len(plain) < blockBytes && i < len(s.starts)-1 {
 			continue
 		}
 		packed = s2.Encode(packed[:cap(packed)], plain)

@@ -26,7 +26,8 @@ type stowed struct {
 
 func (s *spool) put(data []byte) (stowed, error) {
 	if s.held+len(data) > spoolBytes && s.file == nil && s.noFile == nil {
-		if s.file, s.noFile = os.CreateTemp("", "quotasync-usage-"); s.noFile == nil {
+		s.file, s.noFile = os.CreateTemp("", "quotasync-usage-")
+		if s.noFile == nil {
 			_ = os.Remove(s.file.Name()) // at worst the file outlasts the process
 		}
 	}

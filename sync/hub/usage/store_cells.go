@@ -47,7 +47,8 @@ func (s *store) mergeCells(ctx context.Context, p page, cells, parts map[string]
 	args, left := head, len(cells)
 	for field, c := range cells {
 		args = append(args, field, string(c), string(parts[field]))
-		if left--; left%cellsPerScript == 0 {
+		left--
+		if left%cellsPerScript == 0 {
 			sizes, err := s.cells.Run(ctx, s.client, keys, args...).Int64Slice()
 			if err != nil {
 				return g, err
@@ -112,7 +113,8 @@ func (s *store) lookUp(ctx context.Context, into *piece, fields []string) error 
 	for i, field := range fields {
 		if text, found := cells.Val()[i].(string); found {
 			into.Cells[field] = cell(text)
-			if text, found = parts.Val()[i].(string); found {
+			text, found = parts.Val()[i].(string)
+			if found {
 				into.Parts[field] = cell(text)
 			}
 		}
@@ -136,7 +138,8 @@ func (s *store) readSelected(ctx context.Context, q *query) (piece, error) {
 			return piece{}, err
 		}
 		pieces, size = append(pieces, found), size+len(wire.EncodeJSON(found))
-		if cursor = found.Cursor; cursor == 0 && len(later) == 0 {
+		cursor = found.Cursor
+		if cursor == 0 && len(later) == 0 {
 			break
 		} else if cursor == 0 {
 			p.Day, later = later[0], later[1:]

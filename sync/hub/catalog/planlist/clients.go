@@ -160,7 +160,8 @@ func (r *clientReader) row(cell func(int) string, line int) (err error) {
 	}
 	if text := field(versionColumn); text != "" {
 		version, err := strconv.ParseInt(text, 10, 64)
-		if row.Version = &version; err != nil || version < 0 {
+		row.Version = &version
+		if err != nil || version < 0 {
 			return fmt.Errorf("version is %.40q, want a whole number of 0 or more, in plain digits", text)
 		}
 	}
