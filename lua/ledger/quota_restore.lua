@@ -1,5 +1,5 @@
 -- Puts back what records lack of a backup's consumption. It follows restore.lua and shares
--- its `restored` and `gap_held`, so a repeat, or a home that knows of the same consumption, adds nothing.
+-- its `restored` and `gap_used`, so a repeat, or a home that knows of the same consumption, adds nothing.
 -- Unlike a report it opens no account, and keeps the times in a sliding window's log.
 --
 --   KEYS[i]  a record
@@ -58,12 +58,12 @@ local function put_back(key, limit, saved)
 
   local held, lost = max(r.used, r.former and r.former.used or 0), 0
   if not created and r.updated < saved.read_at then -- if it lacks anything, it was rolled back and has had no report since
-    r.gap_from, r.gap_to, r.gap_held = r.updated, now, held
+    r.gap_from, r.gap_to, r.gap_used = r.updated, now, held
   end
   if created or saved.read_at < r.born then -- all that the record holds came later, so the two add up
-    lost, r.restored = known - max(r.restored, r.gap_held), max(r.restored, known)
+    lost, r.restored = known - max(r.restored, r.gap_used), max(r.restored, known)
   elseif r.refunded_at <= saved.read_at then -- what was set aside may since have been given back
-    lost = known - saved.aside - (r.gap_from < saved.read_at and saved.read_at < r.gap_to and r.gap_held or held)
+    lost = known - saved.aside - (r.gap_from < saved.read_at and saved.read_at < r.gap_to and r.gap_used or held)
   end
   if lost <= 0 then
     return nil
@@ -76,7 +76,7 @@ local function put_back(key, limit, saved)
     spend(r, limit, now, lost)
   end
   note_spender(r, SEVERAL, 0)
-  r.gap_held = saved.read_at < r.gap_to and min(r.gap_held + lost, MAX_USED) or r.gap_held
+  r.gap_used = saved.read_at < r.gap_to and min(r.gap_used + lost, MAX_USED) or r.gap_used
   r.updated = now
   prolong(r, limit, 0, 0)
   save_record(key, r)

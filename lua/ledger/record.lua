@@ -59,7 +59,7 @@
 ---@field former Former|false
 ---@field gap_from Micros
 ---@field gap_to Micros
----@field gap_held Milli
+---@field gap_used Milli
 ---@field slower Slower|false
 ---@field freed boolean
 

@@ -7,7 +7,7 @@
 -- keeps them from restoring or reporting what came before.
 
 r.used, r.carry, r.log, r.former, r.slower = 0, 0, {}, false, false
-r.spender_boot, r.spender_incarnation, r.restored, r.gap_held = 0, 0, 0, 0
+r.spender_boot, r.spender_incarnation, r.restored, r.gap_used = 0, 0, 0, 0
 r.notice_at, r.notice_level, r.unnoticed = 0, 0, false
 r.reset_at, r.refunded_at, r.updated = now, now, now
 r.expires = max(r.expires, now + tonumber(ARGV[2]))

@@ -6,7 +6,7 @@ local REPORT_SIZE, BOOKING_SIZE = 33 * 8, 3 * 8
 ---@param limit Limit
 local function note_gap(r, limit)
   if limit.period >= QUOTA_PERIOD and r.updated < round.since then
-    r.gap_from, r.gap_to, r.gap_held = r.updated, round.since, max(r.used, r.former and r.former.used or 0)
+    r.gap_from, r.gap_to, r.gap_used = r.updated, round.since, max(r.used, r.former and r.former.used or 0)
     for _, a in ipairs(r.accounts) do
       a.restored = a.used
     end
@@ -58,16 +58,16 @@ local function restore(r, limit, report, a, opened)
   local doubted = report.restoring and report.known_at <= round.since
   local lost, adds = 0, true
   if report.known_at < r.born then
-    lost, r.restored = report.known - max(r.restored, r.gap_held), max(r.restored, report.known)
+    lost, r.restored = report.known - max(r.restored, r.gap_used), max(r.restored, report.known)
   elseif r.gap_from < report.known_at and report.known_at < r.gap_to then
-    lost = report.known - r.gap_held
+    lost = report.known - r.gap_used
   elseif r.refunded_at <= report.known_at and (behind or doubted or r.updated < report.known_at) then
     lost, adds = report.known - max(r.used, r.former and r.former.used or 0), false
   end
   if lost <= 0 then
     return
   end
-  r.gap_held = report.known_at < r.gap_to and min(r.gap_held + lost, MAX_USED) or r.gap_held
+  r.gap_used = report.known_at < r.gap_to and min(r.gap_used + lost, MAX_USED) or r.gap_used
   if limit.period >= QUOTA_PERIOD and adds then
     local again
     again, a.restored = gain(report.acked_used, a.restored)

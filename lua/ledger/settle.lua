@@ -50,7 +50,7 @@ local function advance(r, limit)
   local old_end, rolled = r.at, limit.algorithm == FIXED_WINDOW and now >= r.at
   local refilled = limit.algorithm == TOKEN_BUCKET and now > r.updated and refill(limit, now - r.updated) or 0
   local spilled = max(0, refilled - r.used)
-  r.restored, r.gap_held = max(0, r.restored - refilled), max(0, r.gap_held - refilled)
+  r.restored, r.gap_used = max(0, r.restored - refilled), max(0, r.gap_used - refilled)
   local before = r.used
   advance_state(r, limit)
   r.notice_level = rearm_notice(limit, before, r.used, r.notice_level)

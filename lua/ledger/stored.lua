@@ -21,7 +21,7 @@ local function blank_record()
     used = 0, at = 0, carry = 0, log = {}, count = 0, burst = 0,
     born = 0, updated = 0, expires = 0, spender_boot = 0, spender_incarnation = 0,
     refunded_at = 0, restored = 0, notice_at = 0, notice_level = 0, unnoticed = false,
-    accounts = {}, reset_at = 0, former = false, gap_from = 0, gap_to = 0, gap_held = 0, slower = false, freed = false,
+    accounts = {}, reset_at = 0, former = false, gap_from = 0, gap_to = 0, gap_used = 0, slower = false, freed = false,
   }
 end
 
@@ -85,7 +85,7 @@ local function unpack_full(stored)
     refunded_at = refunded_at, restored = restored, notice_at = notice_at, notice_level = notice_level, unnoticed = unnoticed,
     accounts = accounts, reset_at = reset_at,
     former = former and { count = former[1], burst = former[2], used = former[3], at = former[4], carry = former[5] } or false,
-    gap_from = gap and updated - gap[1] or 0, gap_to = gap and updated - gap[2] or 0, gap_held = gap and gap[3] or 0,
+    gap_from = gap and updated - gap[1] or 0, gap_to = gap and updated - gap[2] or 0, gap_used = gap and gap[3] or 0,
     slower = slower and { count = slower[1], used = slower[2] } or false, freed = freed or false,
   }
 end
@@ -116,7 +116,7 @@ local function pack_full(r)
     r.updated - r.born, r.expires - r.updated,
     r.spender_boot ~= first.boot and r.spender_boot, r.spender_incarnation ~= first.incarnation and r.spender_incarnation,
     r.refunded_at, r.restored, r.notice_at, r.notice_level, r.unnoticed, accounts, r.reset_at,
-    f and { f.count, f.burst, f.used, f.at, f.carry }, r.gap_to > 0 and { r.updated - r.gap_from, r.updated - r.gap_to, r.gap_held },
+    f and { f.count, f.burst, f.used, f.at, f.carry }, r.gap_to > 0 and { r.updated - r.gap_from, r.updated - r.gap_to, r.gap_used },
     r.slower and { r.slower.count, r.slower.used }, r.freed)
 end
 

@@ -35,7 +35,7 @@ func (m Moment) Outage() bool { return m.Attached && m.Mono >= m.OutageAt }
 //
 // Strict mode cannot overspend, forced charges aside, because tokens are set apart before they are spent:
 //
-//  1. The ledger grants leases only from what is neither used nor leased, in one atomic script. It
+//  1. The ledger grants leases only from what is not used, leased or held, in one atomic script. It
 //     counts a lease as spent if its home falls silent, so it never grants those tokens again.
 //  2. A home admits only while its reservations and the cost fit in its lease (checkStrict). Two
 //     homes of one key have two accounts and two leases, so no fault of gossip can spend a token twice.

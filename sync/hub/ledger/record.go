@@ -64,8 +64,8 @@ type slower struct {
 // A gap is a span in which the record has no change. A home that was told of one in it proves that Redis lost writes.
 type gap struct {
 	from, to bucket.Micros
-	// held is the part of the consumption that is from before the gap's end: what the record had then, or was given back since.
-	held bucket.Milli
+	// used is the part of the consumption that is from before the gap's end: what the record had then, or was given back since.
+	used bucket.Milli
 }
 
 // An account is one home's standing in a record.
@@ -137,7 +137,7 @@ func (r *record) noteSpender(id wire.AccountID) {
 func (r *record) reset(now, memory bucket.Micros) {
 	r.state, r.former, r.slower = bucket.State{At: r.state.At}, bucket.Former{}, slower{}
 	r.spender, r.restored, r.noticeAt, r.noticeLevel, r.unnoticed = wire.AccountID{}, 0, 0, levelAmple, false
-	r.gap.held = 0
+	r.gap.used = 0
 	r.resetAt, r.refundedAt, r.updated, r.until = now, now, now, max(r.until, now+memory)
 	for i := range r.accounts {
 		a := &r.accounts[i]

@@ -5,7 +5,7 @@ import (
 	"github.com/quotasync/quotasync/sync/wire"
 )
 
-// noteGap marks what a quota held as the ledger's history broke, at its first report since.
+// noteGap marks what a quota had used as the ledger's history broke, at its first report since.
 func (s *settlement) noteGap() {
 	if !s.limit.IsQuota() || s.updated >= s.round.Since {
 		return
@@ -38,10 +38,10 @@ func (s *settlement) restore(a *account, opened bool) {
 	adds := true
 	switch {
 	case r.KnownAt < s.born: // what the record has had since, or since any gap, came later, so the two add up
-		lost = r.Known - max(s.restored, s.gap.held)
+		lost = r.Known - max(s.restored, s.gap.used)
 		s.restored = max(s.restored, r.Known)
 	case s.gap.from < r.KnownAt && r.KnownAt < s.gap.to:
-		lost = r.Known - s.gap.held
+		lost = r.Known - s.gap.used
 	case s.refundedAt <= r.KnownAt && (behind || doubted || s.updated < r.KnownAt):
 		lost, adds = r.Known-max(s.state.Used, s.former.Used), false // the holder may know it under the former limit
 	}
@@ -49,7 +49,7 @@ func (s *settlement) restore(a *account, opened bool) {
 		return
 	}
 	if r.KnownAt < s.gap.to {
-		s.gap.held = min(s.gap.held+lost, bucket.MaxUsed)
+		s.gap.used = min(s.gap.used+lost, bucket.MaxUsed)
 	}
 	if s.limit.IsQuota() && adds {
 		// The home's own part may have been charged again too, by a report that left before the last reply came.

@@ -129,7 +129,7 @@ func (s *settlement) advance() {
 	if s.limit.Algorithm == bucket.TokenBucket && s.now > s.updated {
 		refill := s.limit.Refill(s.now - s.updated)
 		s.spilled = max(0, refill-s.state.Used)
-		s.restored, s.gap.held = max(0, s.restored-refill), max(0, s.gap.held-refill) // as in what homes know of them
+		s.restored, s.gap.used = max(0, s.restored-refill), max(0, s.gap.used-refill) // as in what homes know of them
 	}
 	before := s.state.Used
 	s.state.Advance(&s.limit, s.now)

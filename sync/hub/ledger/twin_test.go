@@ -332,8 +332,8 @@ for i, a in ipairs(r.accounts) do
     lease target need told credit aside returnable aside_at written_off idle replayed_at restored held passed held_until]])
 end
 local former = r.former or { count = 0, burst = 0, used = 0, at = 0, carry = 0 }
-local gap, slower, freed = { r.gap_from, r.gap_to, r.gap_held }, r.slower or { count = 0, used = 0 }, r.freed
-r.former, r.gap_from, r.gap_to, r.gap_held, r.slower, r.freed = nil, nil, nil, nil, nil, nil
+local gap, slower, freed = { r.gap_from, r.gap_to, r.gap_used }, r.slower or { count = 0, used = 0 }, r.freed
+r.former, r.gap_from, r.gap_to, r.gap_used, r.slower, r.freed = nil, nil, nil, nil, nil, nil
 for _, v in ipairs(in_order(r, [[used at carry log count burst born updated expires spender_boot spender_incarnation
   refunded_at restored notice_at notice_level unnoticed accounts reset_at]])) do add(v) end
 for _, v in ipairs(in_order(former, 'count burst used at carry')) do add(v) end
