@@ -26,6 +26,8 @@ local function take_bookings(r, packed, adds)
       local before, unbooked, included = other.used, nil, 0
       unbooked, other.used = gain(used, other.used)
       other.restored, other.replayed_at = (other.restored + other.used - before) % WRAP, unbooked > 0 and now or other.replayed_at
+      local spent = min(unbooked, other.told)
+      other.lease, other.told = other.lease - spent, other.told - spent
       if adds then
         included, other.restored = gain(used, other.restored)
       end

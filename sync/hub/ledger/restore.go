@@ -77,6 +77,9 @@ func (s *settlement) takeBookings(adds bool) (again bucket.Milli) {
 			other := &s.accounts[i]
 			unbooked := wire.Gain(booking.Used, other.totals.Used)
 			other.totals.Used, other.restored = (other.totals.Used+unbooked)&wire.MaxID, (other.restored+unbooked)&wire.MaxID
+			// A rollback brings back leases too, and what has been spent of one must not be presumed spent again.
+			spent := min(min(unbooked, bucket.MaxUsed.Floor()).Milli(), other.told)
+			other.lease, other.told = other.lease-spent, other.told-spent
 			if unbooked > 0 {
 				other.replayedAt = s.now
 			}

@@ -112,13 +112,18 @@ func (tr *trace) step(ms bucket.Micros, what string, do func()) {
 	tr.table += testbed.TableRow(fmt.Sprintf("%.1f", float64(ms)/1000), what, fmt.Sprint(used.Floor()), join(told), join(aside), join(leases), fmt.Sprint(tr.admitted))
 }
 
-func TestReferenceOfTheWorkedTrace(t *testing.T) {
+func newTrace(t *testing.T, daily bucket.Tokens) *trace {
 	const noon = 1_781_524_800 * bucket.Second
-	limit := bucket.Limit{Algorithm: bucket.FixedWindow, Count: 10, Burst: 10, Period: bucket.Day}
+	limit := bucket.Limit{Algorithm: bucket.FixedWindow, Count: daily, Burst: daily, Period: bucket.Day}
 	tr := &trace{t: t, start: noon, now: noon, policy: &bucket.Policy{Limit: limit, Strict: true}}
 	tr.store = NewMemory(func() bucket.Micros { return tr.now })
 	tr.ledger = New(tr.store, DefaultReclaim)
 	tr.table = testbed.TableHead("Second", "Event", "`used`", "`told`", "`aside`", "Homes' leases", "Admitted")
+	return tr
+}
+
+func TestReferenceOfTheWorkedTrace(t *testing.T) {
+	tr := newTrace(t, 10)
 	a, b, c := tr.addHome("A", "us"), tr.addHome("B", "eu"), tr.addHome("C", "ap")
 
 	tr.step(0, "A asks for 4", func() { tr.flush(a, 4) })
@@ -135,4 +140,24 @@ func TestReferenceOfTheWorkedTrace(t *testing.T) {
 	tr.step(3300, "C reports, and asks in vain for 1 more", func() { tr.flush(c, 1); tr.offer(c, 1) })
 	tr.step(3400, "A's heartbeat gets a new epoch too, and A reports a `known` of 10", func() { tr.flush(a, 0); tr.flush(a, 0) })
 	testbed.ExpectGenerated(t, "../../../docs/design/protocol.md", "trace", tr.table, *update)
+}
+
+func TestARollbackDoesNotChargeAgainALeaseThatIsKnownToBeSpent(t *testing.T) {
+	tr := newTrace(t, 100)
+	a, b := tr.addHome("A", "us"), tr.addHome("B", "eu")
+	spend := func(h *tracedHome, requests int) {
+		tr.flush(h, bucket.Tokens(requests))
+		tr.offer(h, requests)
+		tr.flush(h, 0)
+	}
+	var saved Snapshot
+	tr.step(0, "B spends 30", func() { spend(b, 30) })
+	tr.step(100, "A leases 10", func() { tr.flush(a, 10); saved = tr.store.Snapshot() })
+	tr.step(200, "A spends them, reports, and is gone", func() { tr.offer(a, 10); tr.flush(a, 0) })
+	tr.step(300, "B spends 1", func() { spend(b, 1) })
+	tr.step(3000, "Redis rolls back", func() { tr.store.Revert(saved) })
+	tr.step(3100, "B restores", func() { tr.flush(b, 0); tr.flush(b, 0) })
+	if used := tr.store.data.records["quota"].state.Used; tr.admitted != 41 || used != tr.admitted.Milli() {
+		t.Errorf("want 41 admitted and used:\n%s", tr.table)
+	}
 }
