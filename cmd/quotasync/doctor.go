@@ -79,11 +79,11 @@ The exit status is 1 if it finds a fault, or nothing to check. Warnings leave it
 // probes validates the flags.
 func (f *doctorFlags) probes(cmd *cobra.Command) (_ *probes, err error) {
 	p := &probes{timeout: f.timeout, prefix: f.link.prefix, portsNamed: cmd.Flag("admin").Changed}
+	if err := checkTimeoutFlag(cmd); err != nil {
+		return nil, err
+	}
 	admins := splitList(strings.Join(f.admins, ","))
-	switch {
-	case f.timeout <= 0:
-		return nil, usageErrorf("--timeout is %v, want more than 0s", f.timeout)
-	case len(admins) > maxAdminPorts:
+	if len(admins) > maxAdminPorts {
 		return nil, usageErrorf("--admin has %d ports, want at most %d: one agent asks the others, and --nats reaches every worker", len(admins), maxAdminPorts)
 	}
 	for i, addr := range admins {
